@@ -1,0 +1,1 @@
+"""Speed and memory beside stock mmdet. Run a module from the repository's root with ``-m``."""

@@ -1,0 +1,95 @@
+"""Timing, peak memory and the files that hold the results."""
+
+import argparse
+import json
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+ROOT = Path(__file__).parent.parent
+Work = Callable[[], object]
+
+
+def options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
+    parser.add_argument("--only", default="", help="run the rows whose name matches this pattern")
+    parser.add_argument("--record", action="store_true", help="update the results and the docs")
+    return parser.parse_args()
+
+
+def device_name(device: str) -> str:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
+    return f"CPU ({names[0] if names else platform.processor()}, {torch.get_num_threads()} threads)"
+
+
+def seconds(work: Work, device: str) -> float:
+    wait = torch.cuda.synchronize if device.startswith("cuda") else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
+
+
+def side_by_side(works: Sequence[Work], device: str, rounds: int, warm: bool = True) -> list[float]:
+    """The median seconds of each work. They take turns, so that drift hits all alike."""
+    times = [[seconds(work, device) for work in works] for _ in range(rounds + warm)]
+    return [statistics.median(column) for column in zip(*times[warm:], strict=True)]
+
+
+def peak_megabytes(work: Work, device: str) -> float:
+    """The most that torch's allocator holds during the work, above what it held before."""
+    if device.startswith("cuda"):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        work()
+    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events), default=0) / 1e6
+
+
+def rounded(value: object) -> object:
+    return float(f"{value:.3g}") if isinstance(value, float) else value
+
+
+def table(result: dict) -> str:
+    columns = list(dict.fromkeys(key for row in result["rows"] for key in row))
+    cells = [[row.get(column, "") for column in columns] for row in result["rows"]]
+    text = [[f"{c:,g}" if isinstance(c, float) else str(c) for c in row] for row in cells]
+    lines = ["| " + " | ".join(row) + " |" for row in [columns, ["---"] * len(columns), *text]]
+    return "\n".join([f"{result['device']}, torch {result['torch']}:", "", *lines])
+
+
+def report(name: str, rows: list[dict], args: argparse.Namespace) -> None:
+    """Print the rows. With --record, store them and remake their table in the docs."""
+    rows = [{key: rounded(value) for key, value in row.items()} for row in rows]
+    result = {"device": device_name(args.device), "torch": torch.__version__, "rows": rows}
+    print(table(result))
+    if not args.record:
+        return
+    path = ROOT / f"benchmarks/results/{name}.{torch.device(args.device).type}.json"
+    if args.only and path.exists():
+        kept = json.loads(path.read_text())["rows"]
+        result["rows"] = list({row["Work"]: row for row in [*kept, *rows]}.values())
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    stored = sorted(path.parent.glob(f"{name}.*.json"))
+    tables = "\n\n".join(table(json.loads(file.read_text(encoding="utf-8"))) for file in stored)
+    page = ROOT / "docs/benchmarks.md"
+    before, _, after = page.read_text(encoding="utf-8").split(marker := f"<!-- {name} -->")
+    page.write_text(f"{before}{marker}\n{tables}\n{marker}{after}", encoding="utf-8")

@@ -1,0 +1,26 @@
+# Cell nuclei (the 2018 Data Science Bowl).
+_base_ = "folder.py"
+
+data_root = "data/nuclei/"
+metainfo = dict(classes=("nucleus",))
+resize = dict(type="Resize", scale=(256, 256), keep_ratio=True)
+train_pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="LoadAnnotations"),
+    resize,
+    dict(type="RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]),
+    dict(type="PackDetInputs"),
+]
+test_pipeline = [
+    dict(type="LoadImageFromFile"),
+    resize,
+    dict(type="LoadAnnotations"),
+    dict(type="PackDetInputs"),
+]
+
+files = dict(data_root=data_root, metainfo=metainfo)
+train_dataloader = dict(dataset=dict(**files, pipeline=train_pipeline))
+val_dataloader = dict(dataset=dict(**files, pipeline=test_pipeline))
+test_dataloader = val_dataloader
+val_evaluator = dict(ann_file=data_root + "annotations/val.json")
+test_evaluator = val_evaluator

@@ -1,0 +1,62 @@
+"""Train a detector on generated shapes through `mim train`, evaluate it and draw what it finds."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import mmcv
+from mmdet.apis import inference_detector, init_detector
+from mmengine import Config
+from mmengine.device import get_device
+
+from mmdet_ext.data.shapes import CLASSES, write_shapes
+from mmdet_ext.viz import draw_detections
+
+PICTURES = 6
+
+
+def train(config: Path, run: Path) -> dict[str, float]:
+    """Train, and return the metrics of the last evaluation."""
+    command = ["-m", "mim", "train", "mmdet", str(config), "--work-dir", str(run)]
+    if subprocess.run([sys.executable, *command], check=False).returncode:
+        sys.exit("Training failed; its messages are above.")
+    scalars = max(run.glob("*/vis_data/scalars.json"))
+    return json.loads(scalars.read_text().splitlines()[-1])
+
+
+def draw(config: Path, checkpoint: str, images: list[Path], folder: Path) -> None:
+    model = init_detector(config, checkpoint, palette="random", device=get_device())
+    folder.mkdir()
+    for path in images:
+        found = inference_detector(model, str(path)).pred_instances
+        image = mmcv.imread(path, channel_order="rgb")
+        draw_detections(image, found, CLASSES).savefig(folder / path.name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", type=Path, help="one of configs/*/*_demo.py")
+    config = parser.parse_args().config
+    if not config.is_file():
+        models = sorted(path.parent.name for path in config.parent.parent.glob("*/*_demo.py"))
+        parser.error(f"there is no {config}. The models with a demo are: {', '.join(models)}")
+
+    data = Path(Config.fromfile(config).data_root)
+    write_shapes(data)
+    run = data.parent / f"{config.stem}_{time.strftime('%Y%m%d_%H%M%S')}"
+    metrics = train(config, run)
+    checkpoint = (run / "last_checkpoint").read_text()
+    draw(config, checkpoint, sorted(data.glob("images/val_*"))[:PICTURES], run / "pictures")
+    print(
+        f"\nAP {metrics['coco/bbox_mAP']:.3f}, AP50 {metrics['coco/bbox_mAP_50']:.3f}\n"
+        f"Data:       {data.resolve()}\n"
+        f"Checkpoint: {checkpoint}\n"
+        f"Pictures:   {(run / 'pictures').resolve()}"
+    )
+
+
+if __name__ == "__main__":
+    main()

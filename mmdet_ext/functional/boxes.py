@@ -1,0 +1,71 @@
+"""Geometry of boxes, on sides (4, ...) that broadcast against each other."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+PAIRS_AT_ONCE = 1 << 19  # bounds every temporary that would otherwise be priors x boxes
+
+
+def chunks(rows: int, row_size: int) -> Iterator[slice]:
+    """Slices of ``rows`` that each hold about PAIRS_AT_ONCE elements."""
+    step = max(PAIRS_AT_ONCE // max(row_size, 1), 1)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def sides_at(boxes: Tensor, index: Tensor) -> Tensor:
+    """The sides (4, ...) of the rows ``index`` (...) of boxes (n, 4)."""
+    return boxes.index_select(0, index.view(-1)).T.contiguous().view(4, *index.shape)
+
+
+def pick(columns: Tensor, index: Tensor) -> Tensor:
+    """``columns[:, index]`` for (d, n) columns, several times faster on a CPU."""
+    flat = index.view(1, -1).expand(len(columns), -1)
+    return columns.gather(1, flat).view(len(columns), *index.shape)
+
+
+def require_finite(boxes: Tensor, name: str) -> None:
+    if math.isfinite(boxes.sum()):
+        return
+    bad = int((~boxes.isfinite()).any(1).int().argmax())
+    raise ValueError(
+        f"{name}[{bad}] is {boxes[bad].tolist()}, but coordinates must be finite. "
+        "Check the annotations, and the transforms that produced it."
+    )
+
+
+def centres(boxes: Tensor) -> Tensor:
+    """The centres (2, n) of boxes (n, 4)."""
+    x1, y1, x2, y2 = boxes.unbind(1)
+    return torch.stack([x1 + x2, y1 + y2]).mul_(0.5)
+
+
+def area(sides: Tensor) -> Tensor:
+    low, high = sides.chunk(2)
+    width, height = (high - low).unbind()
+    return width * height
+
+
+def intersection(a: Tensor, b: Tensor) -> Tensor:
+    (a_low, a_high), (b_low, b_high) = a.chunk(2), b.chunk(2)
+    extent = torch.minimum(a_high, b_high).sub_(torch.maximum(a_low, b_low)).relu_()
+    width, height = extent.unbind()
+    return width * height
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    shared = intersection(a, b)
+    return shared / (area(a) + area(b)).sub_(shared).clamp_min_(1e-6)
+
+
+def iof(a: Tensor, b: Tensor) -> Tensor:
+    """The share of ``a`` that ``b`` covers."""
+    return intersection(a, b).div_(area(a).clamp_min_(1e-6))
+
+
+def depth_inside(points: Tensor, sides: Tensor) -> Tensor:
+    """The distance from points (2, ...) to the nearest side; negative outside the box."""
+    low, high = sides.chunk(2)
+    return torch.minimum(points - low, high - points).amin(0)

@@ -1,0 +1,5 @@
+"""Classes in mmdet's registries. They unpack its containers and call ``mmdet_ext.functional``."""
+
+from mmdet_ext.models.atss_assigner import ATSSAssigner
+
+__all__ = ["ATSSAssigner"]

@@ -1,0 +1,66 @@
+"""Says what is wrong with an installation on which mmdet does not import, and how to mend it."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+
+INSTALLER = "mmdet-ext-install-mmcv"
+
+
+class StackError(RuntimeError):
+    """Not an ImportError, which mmengine would bury under its own advice about PYTHONPATH."""
+
+
+def require_stack() -> None:
+    try:
+        for module in ("mmdet", "mmengine", "torchvision", "mmcv.ops"):
+            importlib.import_module(module)
+    except (ImportError, AssertionError, OSError, RuntimeError) as error:
+        raise StackError(f"mmdet_ext cannot start: {_diagnose(error)}") from None
+    if fault := _old_mmdet():
+        raise StackError(f"mmdet_ext cannot start: {fault}")
+
+
+def _version(distribution: str) -> str | None:
+    return next((d.version for d in importlib.metadata.distributions(name=distribution)), None)
+
+
+def _old_mmdet() -> str | None:
+    version = _version("mmdet")
+    if version is None or int(version.split(".")[0]) >= 3:
+        return None
+    return (
+        f"mmdet {version} is installed, but 3.x is needed, whose configs differ. Best in a new "
+        f"environment, run: pip install 'mmdet>=3.3,<4' mmengine && {INSTALLER} --force"
+    )
+
+
+def _diagnose(error: Exception) -> str:
+    if fault := _old_mmdet():
+        return fault
+    needed = ("torch", "torchvision", "mmengine", "mmdet")
+    if missing := " ".join(name for name in needed if not importlib.util.find_spec(name)):
+        return f"not installed: {missing}. Run: pip install {missing} && {INSTALLER}"
+    if not importlib.util.find_spec("mmcv"):
+        return f"mmcv is not installed, and PyPI has no wheel of it. Run: {INSTALLER}"
+    text, torch = str(error), _version("torch")
+    if "libGL" in text or "libgthread" in text or "libxcb" in text:
+        return (
+            f"OpenCV wants a desktop library ({text}). Run: pip uninstall -y opencv-python && "
+            "pip install --force-reinstall --no-deps opencv-python-headless"
+        )
+    if isinstance(error, AssertionError) and "MMCV" in text:
+        return f"mmdet refuses this version of mmcv ({text}) Run: {INSTALLER} --force"
+    if isinstance(error, ModuleNotFoundError) and error.name == "mmcv._ext":
+        return (
+            "this mmcv has no compiled ops for this Python (mmcv-lite never has), and mmdet "
+            f"needs them. Run: {INSTALLER}"
+        )
+    if isinstance(error, ImportError) and error.name in ("_ext", "mmcv._ext"):
+        return f"mmcv was built for another torch than {torch} ({text}). Run: {INSTALLER}"
+    if "torchvision" in text:
+        return (
+            f"torchvision {_version('torchvision')} does not fit torch {torch} ({text}). "
+            f"Run: pip install --force-reinstall torch=={torch} torchvision"
+        )
+    return f"importing mmdet raises {type(error).__name__}: {text}. To find a cause, run: pip check"

@@ -1,0 +1,36 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "mmdet_ext/__init__.py").read_text())[0]
+
+setup(
+    name="mmdet_ext",
+    version=VERSION,
+    description="Fast ATSS and CentripetalNet for MMDetection",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["mmdet_ext", "mmdet_ext.*"]), "mmdet_ext_tools"],
+    package_dir={"mmdet_ext_tools": "tools"},
+    # torch and the mm packages are an extra, so that installing the plugin changes no stack.
+    install_requires=["huggingface_hub", "safetensors"],
+    extras_require={
+        "stack": [
+            "torch>=2.1",
+            "torchvision>=0.16",
+            "mmdet==3.3.0",
+            "mmengine>=0.10.7,<0.11",
+            "openmim>=0.3.9",
+            "opendatalab<0.0.10",  # later ones pull in openxlab, which downgrades torch
+            "setuptools<81",  # mim and mmengine import pkg_resources
+        ],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff"],
+    },
+    entry_points={
+        "console_scripts": ["mmdet-ext-install-mmcv = mmdet_ext_tools.install_mmcv:main"],
+    },
+)

@@ -1,0 +1,60 @@
+"""Importing the plugin in a new process, on working and broken stacks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mmcv
+import pytest
+
+
+def python(code, path=""):
+    env = dict(os.environ, PYTHONPATH=str(path))
+    return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+
+
+def test_s2_imported_first_and_twice():
+    done = python(
+        "import sys, mmdet_ext\n"
+        "for name in [n for n in sys.modules if n.startswith('mmdet_ext')]: del sys.modules[name]\n"
+        "import mmdet_ext, mmdet.models, mmdet.utils\n"
+        "mmdet.utils.register_all_modules()\n"
+        "print(type(mmdet.registry.TASK_UTILS.build(dict(type='ATSSAssigner', topk=9))))\n"
+        "print(mmdet.models.ATSSAssigner)"
+    )
+    assert "replaces mmdet's ATSSAssigner" in done.stdout, done.stderr
+    built, stock = done.stdout.splitlines()[-2:]
+    assert "'mmdet_ext.models." in built
+    assert "'mmdet.models." in stock
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("absent", "mmcv is not installed"),
+        ("lite", "no compiled ops"),
+        ("other torch", "built for another torch"),
+        ("too new", "mmdet refuses this version"),
+        ("mmdet 2", "mmdet 2.28.2 is installed"),
+    ],
+)
+def test_s1_one_message_with_cause_and_command(tmp_path, fault, cause):
+    copy, installed = tmp_path / "mmcv", Path(mmcv.__file__).parent
+    shutil.copytree(installed, copy, ignore=shutil.ignore_patterns("_ext*", "csrc"))
+    if fault == "other torch":  # a library that the loader rejects, as it does a stale one
+        (copy / next(installed.glob("_ext*")).name).write_bytes(b"\0" * 100)
+    if fault == "too new":
+        with (copy / "__init__.py").open("a") as file:
+            file.write("__version__ = '9.0.0'\n")
+    if fault == "mmdet 2":
+        (tmp_path / "mmdet-2.28.2.dist-info").mkdir()
+        (tmp_path / "mmdet-2.28.2.dist-info/METADATA").write_text("Name: mmdet\nVersion: 2.28.2")
+    hide = "import sys; sys.modules['mmcv'] = None\n" if fault == "absent" else ""
+    (tmp_path / "config.py").write_text("custom_imports = dict(imports=['mmdet_ext'])")
+    load = f"import mmengine; mmengine.Config.fromfile({str(tmp_path / 'config.py')!r})"
+    errors = python(hide + load, tmp_path).stderr
+    assert errors.count("Traceback") == 1
+    assert cause in errors.splitlines()[-1]
+    assert "mmdet-ext-install-mmcv" in errors.splitlines()[-1]
