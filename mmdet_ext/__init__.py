@@ -9,7 +9,7 @@ require_stack()
 from mmengine.logging import print_log  # noqa: E402
 
 from mmdet_ext import checkpoints, models  # noqa: E402, F401
-from mmdet_ext.models.registry import REPLACED  # noqa: E402
+from mmdet_ext.registry import REPLACED  # noqa: E402
 
 checkpoints.register_loaders()
 print_log(f"mmdet_ext {__version__} replaces mmdet's {', '.join(sorted(REPLACED))}", "current")

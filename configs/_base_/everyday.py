@@ -2,7 +2,7 @@
 _base_ = "mmdet::_base_/default_runtime.py"
 custom_imports = dict(imports=["mmdet_ext"])
 
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=8, val_interval=4)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=8, val_interval=8)
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 
@@ -20,5 +20,5 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
 
-default_hooks = dict(checkpoint=dict(max_keep_ckpts=3))
+default_hooks = dict(checkpoint=dict(max_keep_ckpts=3), layout=dict(type="ChannelsLastHook"))
 randomness = dict(seed=0)

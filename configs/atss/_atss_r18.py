@@ -10,7 +10,7 @@ model = dict(
         stacked_convs=2,
         norm_cfg=dict(type="GN", num_groups=8),
         anchor_generator=dict(
-            type="AnchorGenerator", ratios=[1.0], scales=[8], strides=[8, 16, 32, 64, 128]
+            type="AnchorGenerator", ratios=[1.0], scales=[5], strides=[8, 16, 32, 64, 128]
         ),
         bbox_coder=dict(type="DeltaXYWHBBoxCoder", target_stds=[0.1, 0.1, 0.2, 0.2]),
         loss_cls=dict(type="FocalLoss", use_sigmoid=True),

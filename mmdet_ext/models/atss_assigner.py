@@ -16,7 +16,7 @@ from mmdet_ext.functional import boxes as geometry
 from mmdet_ext.functional.atss import Claims, claim_positives, settle_claims
 from mmdet_ext.functional.grid import Priors, read_grids, read_level_counts
 from mmdet_ext.functional.nearest import LAST, Barriers, has_few_slots, nearest_priors
-from mmdet_ext.models.registry import replaces_stock
+from mmdet_ext.registry import replaces_stock
 
 NO_OVERLAP = -1e8  # what stock reports in max_overlaps for a prior that is not positive
 BOXES_PER_CALL = 32  # of a custom IoU calculator, which can only give a whole matrix
