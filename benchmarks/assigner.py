@@ -73,7 +73,7 @@ def measure(case: Case, device: str) -> dict:
     ours = TASK_UTILS.build(dict(type="ATSSAssigner", **case.settings))
     assigners = [ours, StockAssigner(**case.settings)][: 1 + case.with_stock]
     arguments = calls(case, device)
-    times = side_by_side([partial(assign_all, a, arguments) for a in assigners], device, rounds=5)
+    times = side_by_side([partial(assign_all, a, arguments) for a in assigners], device, rounds=7)
     ms = [1000 * time / len(arguments) for time in times]
     largest = max(arguments, key=lambda call: len(call[0]) * (1 + len(call[2])))
     mb = [peak_megabytes(partial(assigner.assign, *largest), device) for assigner in assigners]

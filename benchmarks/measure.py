@@ -43,10 +43,37 @@ def seconds(work: Work, device: str) -> float:
     return time.perf_counter() - start
 
 
-def side_by_side(works: Sequence[Work], device: str, rounds: int, warm: bool = True) -> list[float]:
+def side_by_side(works: Sequence[Work], device: str, rounds: int) -> list[float]:
     """The median seconds of each work. They take turns, so that drift hits all alike."""
-    times = [[seconds(work, device) for work in works] for _ in range(rounds + warm)]
-    return [statistics.median(column) for column in zip(*times[warm:], strict=True)]
+    times = [[seconds(work, device) for work in works] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def compare(
+    name: str, works: Sequence[Work], device: str, rounds: int, warm: Sequence[Work] = ()
+) -> dict:
+    """A row for our work and stock's. The run that measures memory also warms them up."""
+    megabytes = [peak_megabytes(work, device) for work in warm or works]
+    ours, stock = side_by_side(works, device, rounds)
+    print(f"{name}: {stock / ours:.1f} times faster", flush=True)
+    return {
+        "Work": name,
+        "Ours, ms": 1000 * ours,
+        "Stock, ms": 1000 * stock,
+        "Times faster": stock / ours,
+        "Ours, MB": megabytes[0],
+        "Stock, MB": megabytes[1],
+    }
+
+
+def train_step(module: torch.nn.Module, inputs: object, samples: list) -> None:
+    """Forward, loss and backward."""
+    backward(module.loss(inputs, samples))
+    module.zero_grad()
+
+
+def backward(losses: dict) -> None:
+    sum(sum(loss) if isinstance(loss, list) else loss for loss in losses.values()).backward()
 
 
 def peak_megabytes(work: Work, device: str) -> float:

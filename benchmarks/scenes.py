@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from mmdet.models.task_modules import AnchorGenerator
+from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
 
@@ -39,6 +40,15 @@ class Scene(NamedTuple):
 
     def ignore(self, device: str = "cpu") -> InstanceData:
         return InstanceData(bboxes=self.crowds.to(device))
+
+    def sample(self, device: str = "cpu", padded: tuple[int, int] | None = None) -> DetDataSample:
+        padded = padded or self.shape
+        shapes = dict(ori_shape=self.shape, img_shape=self.shape, pad_shape=padded)
+        return DetDataSample(
+            metainfo=dict(shapes, batch_input_shape=padded, scale_factor=(1.0, 1.0)),
+            gt_instances=self.truth(device),
+            ignored_instances=self.ignore(device),
+        )
 
 
 def read_scenes(path: Path) -> list[Scene]:

@@ -8,7 +8,7 @@ require_stack()
 
 from mmengine.logging import print_log  # noqa: E402
 
-from mmdet_ext import checkpoints, models  # noqa: E402, F401
+from mmdet_ext import checkpoints, data, models  # noqa: E402, F401
 from mmdet_ext.registry import REPLACED  # noqa: E402
 
 checkpoints.register_loaders()

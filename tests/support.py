@@ -37,3 +37,33 @@ def total(losses):
     if isinstance(losses, dict):
         return sum(total(value) for name, value in losses.items() if "loss" in name)
     return sum(losses) if isinstance(losses, list) else losses
+
+
+def assert_same_gradients(ours, stock, tolerance=1e-4):
+    """Each parameter's gradient, to a share of its largest value."""
+    pairs = zip(ours.named_parameters(), stock.parameters(), strict=True)
+    for (name, mine), theirs in pairs:
+        assert (mine.grad is None) == (theirs.grad is None), name
+        if mine.grad is not None:
+            error = (mine.grad.cpu() - theirs.grad).abs().max()
+            assert error <= tolerance * theirs.grad.abs().max() + 1e-7, name
+
+
+def assert_same_losses(ours, stock):
+    assert list(ours) == list(stock)
+    for name in stock:
+        mine, theirs = (total(losses[name]).cpu().sum() for losses in (ours, stock))
+        torch.testing.assert_close(mine, theirs, rtol=1e-4, atol=1e-6, msg=lambda m, n=name: n + m)
+
+
+def assert_same_detections(ours, stock):
+    """The same set of detections; scores that nearly tie may come in either order."""
+    mine, theirs = (
+        torch.cat([d.bboxes, 100 * d.scores[:, None], d.labels[:, None]], 1).cpu()
+        for d in (ours, stock)
+    )
+    assert mine.shape == theirs.shape
+    if len(mine):
+        distance = torch.cdist(mine, theirs, p=torch.inf)
+        assert max(distance.amin(0).max(), distance.amin(1).max()) < 0.01
+    torch.testing.assert_close(ours.scores.cpu(), stock.scores, atol=1e-4, rtol=0)

@@ -164,7 +164,8 @@ def build_environment(tools: Path, architectures: str) -> dict[str, str]:
         env["TORCH_CUDA_ARCH_LIST"] = architectures
         # A toolkit may be nvcc alone. torch's own dependencies bring the other CUDA headers.
         headers = Path(sysconfig.get_path("purelib")).glob("nvidia/*/include")
-        env["CPATH"] = os.pathsep.join(filter(None, [env.get("CPATH"), *map(str, headers)]))
+        paths = [env.get("CPLUS_INCLUDE_PATH"), *map(str, headers)]  # searched after the toolkit's
+        env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(filter(None, paths))
     else:
         env["CUDA_VISIBLE_DEVICES"] = ""  # mmcv builds for CUDA whenever it sees a GPU
     return env

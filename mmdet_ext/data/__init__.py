@@ -1,1 +1,5 @@
-"""Data sets."""
+"""Data sets and transforms."""
+
+from mmdet_ext.data.crop import RandomCenterCropPad
+
+__all__ = ["RandomCenterCropPad"]

@@ -1,6 +1,21 @@
 """Classes in mmdet's registries. They unpack its containers and call ``mmdet_ext.functional``."""
 
+from mmdet.registry import MODELS
+
 from mmdet_ext.models.atss_assigner import ATSSAssigner
 from mmdet_ext.models.channels_last import ChannelsLastHook
+from mmdet_ext.models.corner.head import CentripetalHead
+from mmdet_ext.models.neck import FinestLevelFPN
+from mmdet_ext.models.tta import FlipScaleTTAModel
+from mmdet_ext.ops import CrossStarDeformConv
 
-__all__ = ["ATSSAssigner", "ChannelsLastHook"]
+MODELS.register_module(module=CrossStarDeformConv, force=True)
+
+__all__ = [
+    "ATSSAssigner",
+    "CentripetalHead",
+    "ChannelsLastHook",
+    "CrossStarDeformConv",
+    "FinestLevelFPN",
+    "FlipScaleTTAModel",
+]

@@ -16,6 +16,7 @@ from mmdet_ext.functional import boxes as geometry
 from mmdet_ext.functional.atss import Claims, claim_positives, settle_claims
 from mmdet_ext.functional.grid import Priors, read_grids, read_level_counts
 from mmdet_ext.functional.nearest import LAST, Barriers, has_few_slots, nearest_priors
+from mmdet_ext.models.unpack import as_boxes
 from mmdet_ext.registry import replaces_stock
 
 NO_OVERLAP = -1e8  # what stock reports in max_overlaps for a prior that is not positive
@@ -78,8 +79,8 @@ class ATSSAssigner(BaseAssigner):
             counts, gt_instances, gt_instances_ignore = None, counts, ignore
         if gt_instances is None:
             raise ValueError("gt_instances is None. For an image without boxes, pass empty ones.")
-        priors = _as_boxes(pred_instances.priors, "priors")
-        boxes = _as_boxes(gt_instances.bboxes, "gt_instances.bboxes")
+        priors = as_boxes(pred_instances.priors, "priors")
+        boxes = as_boxes(gt_instances.bboxes, "gt_instances.bboxes")
         total, count, labels = priors.shape[0], boxes.shape[0], gt_instances.labels
         levels = None if counts is None else _checked_counts(counts, total)
         ignored = self._ignored(priors, gt_instances_ignore)
@@ -151,7 +152,7 @@ class ATSSAssigner(BaseAssigner):
         """Which priors lie in an ignore region; None if there is no such region."""
         if self.ignore_iof_thr <= 0 or ignore is None or not len(ignore) or not len(priors):
             return None
-        regions = _as_boxes(ignore.bboxes, "gt_instances_ignore.bboxes")
+        regions = as_boxes(ignore.bboxes, "gt_instances_ignore.bboxes")
         geometry.require_finite(regions, "gt_instances_ignore.bboxes")
         sides = torch.stack(priors.unbind(1))[:, None]
         ignored = priors.new_zeros(len(priors), dtype=torch.bool)
@@ -162,16 +163,6 @@ class ATSSAssigner(BaseAssigner):
                 covered = self.iou_calculator(priors, regions[some], mode="iof").T
             ignored |= covered.amax(0) > self.ignore_iof_thr
         return ignored
-
-
-def _as_boxes(given: Any, name: str) -> Tensor:
-    """fp32 boxes (n, 4), from a tensor or one of mmdet's box types."""
-    boxes = get_box_tensor(given)
-    if boxes.shape[1:] != (4,):
-        if boxes.numel() and (boxes.ndim != 2 or boxes.shape[1] < 4):
-            raise ValueError(f"{name} must have shape (n, 4), but has {tuple(boxes.shape)}.")
-        boxes = boxes[..., :4].reshape(-1, 4)
-    return boxes.detach().float()
 
 
 def _checked_counts(counts: Sequence[int], total: int) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 
-@HOOKS.register_module()
+@HOOKS.register_module(force=True)
 class ChannelsLastHook(Hook):
     """Saves a CPU from reordering every map and weight at each convolution. Values are kept."""
 

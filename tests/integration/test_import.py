@@ -24,7 +24,7 @@ def test_s2_imported_first_and_twice():
         "print(type(mmdet.registry.TASK_UTILS.build(dict(type='ATSSAssigner', topk=9))))\n"
         "print(mmdet.models.ATSSAssigner)"
     )
-    assert "replaces mmdet's ATSSAssigner" in done.stdout, done.stderr
+    assert "replaces mmdet's ATSSAssigner, " in done.stdout, done.stderr
     built, stock = done.stdout.splitlines()[-2:]
     assert "'mmdet_ext.models." in built
     assert "'mmdet.models." in stock

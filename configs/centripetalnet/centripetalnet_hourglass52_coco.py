@@ -1,0 +1,3 @@
+_base_ = "centripetalnet_hourglass104_coco.py"
+
+model = dict(backbone=dict(num_stacks=1), bbox_head=dict(num_feat_levels=1))

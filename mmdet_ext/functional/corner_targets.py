@@ -1,0 +1,121 @@
+"""What CentripetalNet's maps should hold, for a whole batch at once.
+
+A keypoint's ``sign`` says which way its box's centre lies: 1 from the top-left corner, -1 from the
+bottom-right one, and 0 for the centre itself. Places are (x, y) in cells of the map.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mmdet_ext.functional.batch import BatchBoxes, covered, ragged
+from mmdet_ext.functional.boxes import chunks
+from mmdet_ext.functional.focal import background_loss, foreground_loss
+from mmdet_ext.ops.cells import as_maps, as_rows, step
+
+MIN_OVERLAP = 0.3
+
+
+class Keypoints(NamedTuple):
+    """The targets of one kind of keypoint. K counts the cells that hold one."""
+
+    heat: Tensor  # (B, C, H, W) Gaussians that are 1 at the keypoints
+    peaks: Tensor  # flat indices into the heatmap's rows (B * H * W, C), without repeats
+    cells: Tensor  # (K,)
+    offset: Tensor  # (K, 2) from the cell to the keypoint
+    guiding_shift: Tensor  # (K, 2) from the cell to the centre, times the sign
+    to_centre: Tensor  # (K, 2) from the keypoint to the centre, times the sign
+    row: Tensor  # (G,) which of the K holds each box's keypoint
+    image: Tensor  # (G,)
+
+
+def gaussian_radius(size: Tensor) -> Tensor:
+    """How far both corners can move inward before the IoU falls to MIN_OVERLAP.
+
+    It is the lower root of (w - 2r)(h - 2r) = MIN_OVERLAP * w * h. Moving outward, or both the
+    same way, always allows more.
+    """
+    width, height = size.ceil().double().unbind(1)
+    both = width + height
+    return ((both - (both.square() - 4 * ((1 - MIN_OVERLAP) * width * height)).sqrt()) / 4).long()
+
+
+def draw_gaussians(cells: Tensor, labels: Tensor, radius: Tensor, shape: Sequence[int]) -> Tensor:
+    """Channels-last maps with the highest of the Gaussians; sigma is a sixth of their width."""
+    batch, classes, height, width = shape
+    heat = torch.zeros(batch, height, width, classes, device=cells.device)
+    sides = 2 * radius + 1
+    for some in chunks(len(cells), int(sides.max()) ** 2 if len(cells) else 1):
+        box, place = ragged(sides[some].square())
+        cell, label, side = (part[some].index_select(0, box) for part in (cells, labels, sides))
+        row = place // side
+        dx, dy = place - row * side - (side >> 1), row - (side >> 1)
+        value = ((dx * dx + dy * dy) * -18 / (side * side)).exp()
+        # A point off the map stays at the peak, where the maximum hides it.
+        reached, _ = step(cell, dx, dy, shape)
+        heat.view(-1).scatter_reduce_(0, reached * classes + label, value, "amax")
+    return heat.permute(0, 3, 1, 2)
+
+
+def keypoint_targets(
+    truth: BatchBoxes, signs: Sequence[int], shape: Sequence[int], input_shape: Sequence[int]
+) -> list[Keypoints]:
+    """Targets on maps of ``shape`` (B, C, H, W), for an input of ``input_shape`` (height, width).
+
+    Boxes are clipped to the input, and those with nothing left are dropped. Where boxes share a
+    cell, the last one gives its offset and shifts.
+    """
+    _, classes, height, width = shape
+    scale = truth.boxes.new_tensor([width / input_shape[1], height / input_shape[0]])
+    limit = truth.boxes.new_tensor([input_shape[1], input_shape[0]] * 2)
+    low, high = truth.boxes.clamp_min(0).minimum(limit).chunk(2, 1)
+    places = torch.stack([(low + high) / 2, low, high]) * scale  # indexed by the sign
+    kept = ((places[1] < places[0]) & (places[0] < places[-1])).all(1)
+    truth, places = truth.only(kept), places[:, kept]
+    radius = gaussian_radius(places[-1] - places[1])
+    last_cell = scale.new_tensor([width - 1, height - 1])
+    numbers = torch.arange(len(radius), device=radius.device)
+
+    targets = []
+    for sign in signs:
+        whole = places[sign].minimum(last_cell).long()
+        cell = (truth.image * height + whole[:, 1]) * width + whole[:, 0]
+        cells, row = cell.unique(return_inverse=True)
+        box = torch.zeros_like(cells).scatter_reduce_(0, row, numbers, "amax")
+        place, centre, corner = places[sign, box], places[0, box], whole[box]
+        targets.append(
+            Keypoints(
+                heat=draw_gaussians(cell, truth.labels, radius, shape),
+                peaks=(cell * classes + truth.labels).unique(),
+                cells=cells,
+                offset=place - corner,
+                guiding_shift=sign * (centre - corner),
+                to_centre=sign * (centre - place),
+                row=row,
+                image=truth.image,
+            )
+        )
+    return targets
+
+
+def taught_cells(heat: Tensor, crowds: Sequence[Tensor], input_shape: Sequence[int]) -> Tensor:
+    """Which entries of a heatmap count: all but plain background in a cell that a crowd touches."""
+    height, width = heat.shape[2:]
+    scale = heat.new_tensor([width / input_shape[1], height / input_shape[0]] * 2)
+    xs, ys = (torch.arange(size, device=heat.device) for size in (width, height))
+    crowded = covered([(boxes.to(scale) * scale).floor() for boxes in crowds], xs, ys)
+    return as_maps((as_rows(heat) > 0) | ~crowded.view(-1, 1), heat)
+
+
+def gaussian_focal_loss(
+    logits: Tensor, target: Keypoints, taught: Tensor | None, alpha: float, gamma: float
+) -> tuple[Tensor, Tensor]:
+    """CornerNet's loss, summed over the peaks and over all else."""
+    weight = 1 - target.heat
+    weight = weight.square_().square_() if gamma == 4 else weight.pow(gamma) * (weight > 0)
+    if taught is not None:
+        weight *= taught
+    at_peaks = as_rows(logits).reshape(-1).index_select(0, target.peaks)
+    return foreground_loss(at_peaks, alpha), background_loss(logits, weight, alpha)

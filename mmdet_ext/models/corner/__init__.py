@@ -1,0 +1,1 @@
+"""CentripetalNet: its head, and the parts that a config picks for it."""

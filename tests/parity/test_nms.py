@@ -1,0 +1,43 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mmcv.ops import batched_nms
+
+from benchmarks.scenes import random_scene
+from mmdet_ext.models.nms import suppress
+
+SETTINGS = [
+    dict(type="nms", iou_threshold=0.5),
+    dict(type="nms", iou_threshold=0.1, class_agnostic=True),
+    dict(type="nms", iou_threshold=0.5, max_num=7),
+    dict(type="soft_nms", method="gaussian", iou_threshold=0.5),
+    dict(type="soft_nms", method="gaussian", sigma=0.1, min_score=0.2, class_agnostic=True),
+    dict(type="soft_nms", iou_threshold=0.2),
+    dict(type="soft_nms", method="naive", split_thr=50),
+    None,
+]
+
+
+@pytest.mark.parametrize("nms", SETTINGS)
+@given(st.sampled_from([1, 2, 30, 400]), st.sampled_from([-1, 1, 10, 100]), st.integers(0, 999))
+def test_equals_mmcv(device, nms, count, limit, seed):
+    torch.manual_seed(seed)
+    scene = random_scene((200, 200), count // 8 + 1, seed, classes=3)
+    source = torch.randint(len(scene.boxes), (count,))
+    boxes, labels = scene.boxes[source] + 6 * torch.rand(count, 4), scene.labels[source]
+    scores = torch.rand(count)
+    found, expected = batched_nms(boxes, scores, labels, nms)
+    end = None if limit < 0 else limit
+    inputs = (part.to(device) for part in (boxes, scores, labels))
+    keep, lowered = suppress(*inputs, nms, limit)
+    assert keep.tolist() == expected[:end].tolist()
+    torch.testing.assert_close(lowered.cpu(), found[:end, 4])
+
+
+@pytest.mark.parametrize("nms", SETTINGS)
+def test_c5_half_precision_and_no_boxes(nms):
+    boxes = torch.tensor([[0, 0, 1000, 1000], [2000, 0, 2008, 8]]).half()
+    scores, labels = torch.tensor([0.5, 0.75]).half(), torch.tensor([79, 79])
+    assert suppress(boxes, scores, labels, nms, 9)[0].tolist() == [1, 0]
+    assert suppress(boxes[:0], scores[:0], labels[:0], nms, 9)[0].tolist() == []
