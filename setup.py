@@ -17,7 +17,7 @@ setup(
     packages=[*find_packages(include=["mmdet_ext", "mmdet_ext.*"]), "mmdet_ext_tools"],
     package_dir={"mmdet_ext_tools": "tools"},
     # torch and the mm packages are an extra, so that installing the plugin changes no stack.
-    install_requires=["huggingface_hub", "safetensors"],
+    install_requires=["faster-coco-eval>=1.6", "huggingface_hub", "safetensors"],
     extras_require={
         "stack": [
             "torch>=2.1",

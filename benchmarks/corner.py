@@ -6,15 +6,15 @@ from functools import partial
 
 import torch
 from mmdet.models import CentripetalHead as StockHead
+from mmdet.models import CornerNet as StockDetector
 from mmdet.registry import MODELS
-from mmdet.structures import DetDataSample
 from mmengine.hub import get_config
 from mmengine.registry import init_default_scope
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import mmdet_ext  # noqa: F401
-from benchmarks.measure import Work, compare, options, report, train_step
+from benchmarks.measure import Work, compare, options, predict, report, train_step
 from benchmarks.scenes import Scene, random_scene, read_scenes
 from mmdet_ext.functional.corner_targets import keypoint_targets
 from mmdet_ext.models.unpack import batch_truth
@@ -31,8 +31,8 @@ def twins(device: str, stacks: int = 2, **parts: dict) -> list[nn.Module]:
     model = dict(get_config(RECIPE).model) | parts
     head = dict(model["bbox_head"], num_feat_levels=stacks)
     ours, stock = (
-        MODELS.build(dict(model, bbox_head=dict(head, type=kind))).to(device)
-        for kind in ("CentripetalHead", StockHead)
+        MODELS.build(dict(model, type=detector, bbox_head=dict(head, type=kind))).to(device)
+        for detector, kind in [("CornerNet", "CentripetalHead"), (StockDetector, StockHead)]
     )
     stock.load_state_dict(ours.state_dict())
     return [ours, stock]
@@ -43,11 +43,6 @@ def make_busy(head: nn.Module) -> None:
     for kind in ("tl", "br"):
         getattr(head, f"{kind}_heat")[-1].get_submodule("1.conv").bias.data[:2] += 3
         getattr(head, f"{kind}_centripetal_shift")[-1].get_submodule("1.conv").bias.data += 3.2
-
-
-def predict(module: nn.Module, inputs: object, samples: list[DetDataSample]) -> object:
-    with torch.no_grad():
-        return module.predict(inputs, samples)
 
 
 def arithmetic(module: nn.Module, work: Work) -> int:
@@ -64,12 +59,9 @@ def arithmetic(module: nn.Module, work: Work) -> int:
         work()
     for hook in hooks:
         hook.remove()
-    seen_inside = [
-        sum(ops.values())
-        for name, ops in counter.get_flop_counts().items()
-        if "feat_adaption" in name
-    ]
-    return counter.get_total_flops() + (sum(unseen) - sum(seen_inside) if convs else 0)
+    counts = counter.get_flop_counts()["Global"]
+    # In stock, the only matrix products are those inside that convolution.
+    return sum(n for op, n in counts.items() if not convs or "mm" not in str(op)) + sum(unseen)
 
 
 def rows(scene: Scene, device: str, only: str) -> Iterator[dict]:

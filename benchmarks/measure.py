@@ -70,6 +70,13 @@ def train_step(module: torch.nn.Module, inputs: object, samples: list) -> None:
     """Forward, loss and backward."""
     backward(module.loss(inputs, samples))
     module.zero_grad()
+    for feature in inputs if isinstance(inputs, list) else ():
+        feature.grad = None
+
+
+@torch.no_grad()
+def predict(module: torch.nn.Module, inputs: object, samples: list) -> None:
+    module.predict(inputs, samples)
 
 
 def backward(losses: dict) -> None:

@@ -45,7 +45,8 @@ FURTHER_UNITS = {
         "box_iou_quadri_cuda filtered_lrelu",
         "iou3d_cuda carafe_cuda voxelization_cuda",
         "min_area_polygons sparse_reordering",
-        "sparse_indice sparse_maxpool sparse_pool_ops_cuda spconv_ops_cuda fused_spconv_ops_cuda",
+        "sparse_indice sparse_maxpool",
+        "sparse_pool_ops_cuda spconv_ops_cuda fused_spconv_ops_cuda",
     ),
 }
 

@@ -20,4 +20,4 @@ model = dict(
 optim_wrapper = dict(
     optimizer=dict(lr=4e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.125)))
 )
-train_cfg = dict(max_epochs=11, val_interval=11)
+train_cfg = dict(max_epochs=12, val_interval=12)

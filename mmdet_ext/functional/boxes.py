@@ -17,12 +17,12 @@ def chunks(rows: int, row_size: int) -> Iterator[slice]:
 
 def sides_at(boxes: Tensor, index: Tensor) -> Tensor:
     """The sides (4, ...) of the rows ``index`` (...) of boxes (n, 4)."""
-    return boxes.index_select(0, index.view(-1)).T.contiguous().view(4, *index.shape)
+    return boxes.index_select(0, index.flatten()).T.contiguous().view(4, *index.shape)
 
 
 def pick(columns: Tensor, index: Tensor) -> Tensor:
     """``columns[:, index]`` for (d, n) columns, several times faster on a CPU."""
-    flat = index.view(1, -1).expand(len(columns), -1)
+    flat = index.flatten().expand(len(columns), -1)
     return columns.gather(1, flat).view(len(columns), *index.shape)
 
 
@@ -69,3 +69,28 @@ def depth_inside(points: Tensor, sides: Tensor) -> Tensor:
     """The distance from points (2, ...) to the nearest side; negative outside the box."""
     low, high = sides.chunk(2)
     return torch.minimum(points - low, high - points).amin(0)
+
+
+def centerness(points: Tensor, sides: Tensor) -> Tensor:
+    """FCOS's measure of points (2, ...): 1 at the box's centre, 0 on its sides and outside."""
+    before, after = points - sides[:2], sides[2:] - points
+    ratio = torch.minimum(before, after).relu_() / torch.maximum(before, after).clamp_min_(1e-12)
+    return (ratio[0] * ratio[1]).sqrt()
+
+
+def most_covered(boxes: Tensor, regions: Tensor) -> Tensor:
+    """The largest share of each of the boxes (n, 4) that one of the regions (r, 4) covers."""
+    share = boxes.new_zeros(len(boxes))
+    if len(regions):
+        sides = torch.stack(boxes.unbind(1))[:, None]
+        for some in chunks(len(regions), len(boxes)):
+            share.clamp_min_(iof(sides, regions[some].T[..., None]).amax(0))
+    return share
+
+
+def in_any(points: Tensor, regions: Tensor) -> Tensor:
+    """Which of the points (2, n) lie in or on one of the regions (r, 4)."""
+    inside = points.new_zeros(points.shape[1], dtype=torch.bool)
+    for some in chunks(len(regions), len(inside)):
+        inside |= depth_inside(points[:, None], regions[some].T[..., None]).amax(0) >= 0
+    return inside

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.batch import BatchBoxes, covered, ragged
-from mmdet_ext.functional.boxes import chunks
-from mmdet_ext.functional.focal import background_loss, foreground_loss
-from mmdet_ext.ops.cells import as_maps, as_rows, step
+from mmdet_ext.functional.batch import BatchBoxes, ragged
+from mmdet_ext.functional.boxes import chunks, in_any
+from mmdet_ext.functional.focal import focal_loss
+from mmdet_ext.ops.cells import all_cells, as_maps, as_rows, locate, step
 
 MIN_OVERLAP = 0.3
 
@@ -22,7 +22,7 @@ class Keypoints(NamedTuple):
     """The targets of one kind of keypoint. K counts the cells that hold one."""
 
     heat: Tensor  # (B, C, H, W) Gaussians that are 1 at the keypoints
-    peaks: Tensor  # flat indices into the heatmap's rows (B * H * W, C), without repeats
+    peaks: Tensor  # flat indices into the heatmap, without repeats
     cells: Tensor  # (K,)
     offset: Tensor  # (K, 2) from the cell to the keypoint
     guiding_shift: Tensor  # (K, 2) from the cell to the centre, times the sign
@@ -68,6 +68,7 @@ def keypoint_targets(
     cell, the last one gives its offset and shifts.
     """
     _, classes, height, width = shape
+    area = height * width
     scale = truth.boxes.new_tensor([width / input_shape[1], height / input_shape[0]])
     limit = truth.boxes.new_tensor([input_shape[1], input_shape[0]] * 2)
     low, high = truth.boxes.clamp_min(0).minimum(limit).chunk(2, 1)
@@ -88,7 +89,7 @@ def keypoint_targets(
         targets.append(
             Keypoints(
                 heat=draw_gaussians(cell, truth.labels, radius, shape),
-                peaks=(cell * classes + truth.labels).unique(),
+                peaks=((truth.image * classes + truth.labels) * area + cell % area).unique(),
                 cells=cells,
                 offset=place - corner,
                 guiding_shift=sign * (centre - corner),
@@ -104,18 +105,21 @@ def taught_cells(heat: Tensor, crowds: Sequence[Tensor], input_shape: Sequence[i
     """Which entries of a heatmap count: all but plain background in a cell that a crowd touches."""
     height, width = heat.shape[2:]
     scale = heat.new_tensor([width / input_shape[1], height / input_shape[0]] * 2)
-    xs, ys = (torch.arange(size, device=heat.device) for size in (width, height))
-    crowded = covered([(boxes.to(scale) * scale).floor() for boxes in crowds], xs, ys)
+    cells = torch.stack(locate(all_cells(heat[:1]), heat.shape)).float()
+    crowded = torch.stack([in_any(cells, (boxes.to(scale) * scale).floor()) for boxes in crowds])
     return as_maps((as_rows(heat) > 0) | ~crowded.view(-1, 1), heat)
 
 
 def gaussian_focal_loss(
-    logits: Tensor, target: Keypoints, taught: Tensor | None, alpha: float, gamma: float
-) -> tuple[Tensor, Tensor]:
-    """CornerNet's loss, summed over the peaks and over all else."""
+    logits: Tensor,
+    target: Keypoints,
+    taught: Tensor | None,
+    exponents: tuple[float, float],
+    weights: tuple[float, float],
+) -> Tensor:
+    """CornerNet's loss, summed: exponents alpha and gamma, weights for background and peaks."""
+    alpha, gamma = exponents
     weight = 1 - target.heat
-    weight = weight.square_().square_() if gamma == 4 else weight.pow(gamma) * (weight > 0)
-    if taught is not None:
-        weight *= taught
-    at_peaks = as_rows(logits).reshape(-1).index_select(0, target.peaks)
-    return foreground_loss(at_peaks, alpha), background_loss(logits, weight, alpha)
+    weight = weight.square_().square_() if gamma == 4 else weight.pow_(gamma)
+    weight *= weights[0] if taught is None else taught * weights[0]
+    return focal_loss(logits, weight, target.peaks, weights[1], alpha)

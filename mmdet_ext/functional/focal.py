@@ -1,4 +1,4 @@
-"""Focal loss as one pass that takes every logit for background, and a term at the positives."""
+"""Focal loss as one pass that takes every logit for background, corrected at the positives."""
 
 from typing import Any
 
@@ -7,31 +7,45 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-class _Background(torch.autograd.Function):
+def _as_background(
+    logits: Tensor, weight: Tensor | float, gamma: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """``-weight * p ** gamma * log(1 - p)``, its factor before the logarithm, and p."""
+    p = logits.sigmoid()
+    focus = p.pow(gamma).mul_(weight)
+    return F.softplus(logits).mul_(focus), focus, p
+
+
+class _Focal(torch.autograd.Function):
     """Finds the gradient with the value, so that autograd keeps one map and not six."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, weight: Tensor | None, gamma: float) -> Tensor:
+    def forward(
+        ctx: Any, logits: Tensor, weight: Tensor, entries: Tensor, positive: float, gamma: float
+    ) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        p = logits.sigmoid()
-        focus = p.pow(gamma) if weight is None else p.pow(gamma).mul_(weight)
-        loss = F.softplus(logits).mul_(focus)
-        total = loss.sum()
-        # d/dx p^g softplus(x) = p^g p + g (1 - p) p^g softplus(x): a blend of two terms by p.
-        ctx.save_for_backward(loss.mul_(gamma).lerp_(focus, p))
+        # A positive is background with the logit negated.
+        terms = _as_background(logits, weight, gamma)
+        at_entries = _as_background(-logits.take(entries), positive, gamma)
+        total = terms[0].put_(entries, at_entries[0]).sum()
+        # d/dx p^g softplus(x) = p * p^g + (1 - p) * g p^g softplus(x): a blend of two terms by p.
+        slope, correction = (
+            loss.mul_(gamma).lerp_(focus, p) for loss, focus, p in (terms, at_entries)
+        )
+        ctx.save_for_backward(slope.put_(entries, -correction))
         return total
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        return ctx.saved_tensors[0] * gradient, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return ctx.saved_tensors[0] * gradient, None, None, None, None
 
 
-def background_loss(logits: Tensor, weight: Tensor | None, gamma: float) -> Tensor:
-    """The sum of ``-weight * p ** gamma * log(1 - p)``, in fp32."""
-    return _Background.apply(logits, weight, gamma)
+def focal_loss(
+    logits: Tensor, weight: Tensor, entries: Tensor, positive_weight: float, gamma: float
+) -> Tensor:
+    """The summed focal loss in fp32, with positives at the flat indices ``entries``.
 
-
-def foreground_loss(logits: Tensor, gamma: float) -> Tensor:
-    """The sum of ``-(1 - p) ** gamma * log(p)``."""
-    return background_loss(-logits, None, gamma)
+    ``weight`` broadcasts over the logits and applies to background alone.
+    """
+    return _Focal.apply(logits, weight, entries, positive_weight, gamma)

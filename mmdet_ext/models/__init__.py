@@ -4,7 +4,9 @@ from mmdet.registry import MODELS
 
 from mmdet_ext.models.atss_assigner import ATSSAssigner
 from mmdet_ext.models.channels_last import ChannelsLastHook
+from mmdet_ext.models.corner.detector import CornerNet
 from mmdet_ext.models.corner.head import CentripetalHead
+from mmdet_ext.models.dense.heads import ATSSHead, FCOSHead, RetinaHead
 from mmdet_ext.models.neck import FinestLevelFPN
 from mmdet_ext.models.tta import FlipScaleTTAModel
 from mmdet_ext.ops import CrossStarDeformConv
@@ -13,9 +15,13 @@ MODELS.register_module(module=CrossStarDeformConv, force=True)
 
 __all__ = [
     "ATSSAssigner",
+    "ATSSHead",
     "CentripetalHead",
     "ChannelsLastHook",
+    "CornerNet",
     "CrossStarDeformConv",
+    "FCOSHead",
     "FinestLevelFPN",
     "FlipScaleTTAModel",
+    "RetinaHead",
 ]

@@ -56,11 +56,6 @@ class ATSSAssigner(BaseAssigner):
         self.ignore_iof_thr = ignore_iof_thr
         self.routes: Counter[str] = Counter()
 
-    @property
-    def has_plain_iou(self) -> bool:
-        calculator = self.iou_calculator
-        return type(calculator) is BboxOverlaps2D and calculator.dtype != "fp16"
-
     def assign(
         self,
         pred_instances: InstanceData,
@@ -137,7 +132,7 @@ class ATSSAssigner(BaseAssigner):
 
     def _overlaps(self, candidates: Tensor, boxes: Tensor) -> Tensor:
         """The IoU of each box (4, G, 1) with its own candidates (4, G, N)."""
-        if self.has_plain_iou:
+        if is_plain_iou(self.iou_calculator):
             return geometry.iou(candidates, boxes)
         parts = zip(
             candidates.split(BOXES_PER_CALL, 1), boxes.split(BOXES_PER_CALL, 1), strict=True
@@ -154,15 +149,17 @@ class ATSSAssigner(BaseAssigner):
             return None
         regions = as_boxes(ignore.bboxes, "gt_instances_ignore.bboxes")
         geometry.require_finite(regions, "gt_instances_ignore.bboxes")
-        sides = torch.stack(priors.unbind(1))[:, None]
+        if is_plain_iou(self.iou_calculator):
+            return geometry.most_covered(priors, regions) > self.ignore_iof_thr
         ignored = priors.new_zeros(len(priors), dtype=torch.bool)
         for some in geometry.chunks(len(regions), len(priors)):
-            if self.has_plain_iou:
-                covered = geometry.iof(sides, regions[some].T[..., None])
-            else:
-                covered = self.iou_calculator(priors, regions[some], mode="iof").T
-            ignored |= covered.amax(0) > self.ignore_iof_thr
+            covered = self.iou_calculator(priors, regions[some], mode="iof")
+            ignored |= covered.amax(1) > self.ignore_iof_thr
         return ignored
+
+
+def is_plain_iou(calculator: object) -> bool:
+    return type(calculator) is BboxOverlaps2D and calculator.dtype != "fp16"
 
 
 def _checked_counts(counts: Sequence[int], total: int) -> tuple[int, ...]:

@@ -11,12 +11,15 @@ from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmdet_ext.functional.masks import blank_masks, box_window
 from mmdet_ext.models.nms import suppress
+
+FLIPPED_AXES = {"horizontal": [1], "vertical": [0], "diagonal": [0, 1]}
 
 
 @MODELS.register_module(force=True)
 class FlipScaleTTAModel(BaseTTAModel):
-    """Takes ``DetTTAModel``'s arguments, and merges the views without mmcv's compiled NMS."""
+    """Takes ``DetTTAModel``'s arguments, also merges masks, and needs no compiled mmcv op."""
 
     def __init__(self, tta_cfg: Mapping[str, Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -32,6 +35,8 @@ class FlipScaleTTAModel(BaseTTAModel):
         nms, limit = self.tta_cfg["nms"], self.tta_cfg["max_per_img"]
         keep, scores = suppress(boxes, scores, labels, nms, limit)
         merged = InstanceData(bboxes=boxes[keep], scores=scores, labels=labels[keep])
+        if "masks" in views[0].pred_instances:
+            merged.masks = _unflipped_masks(views, keep.tolist(), merged.bboxes)
         views[0].pred_instances = merged
         return views[0]
 
@@ -46,6 +51,20 @@ def _unflipped_boxes(view: DetDataSample) -> Tensor:
         )
     boxes = view.pred_instances.bboxes
     return bbox_flip(boxes, view.ori_shape, view.flip_direction) if view.get("flip") else boxes
+
+
+def _unflipped_masks(views: SampleList, keep: list[int], boxes: Tensor) -> Tensor:
+    """Each kept detection's mask from its own view, copied within its box alone."""
+    shape = tuple(views[0].ori_shape[:2])
+    sources = [(view, mask) for view in views for mask in view.pred_instances.masks]
+    masks = blank_masks(len(keep), shape, boxes.device)
+    for target, index, box in zip(masks, keep, boxes.tolist(), strict=True):
+        view, mask = sources[index]
+        window = box_window(box, shape)
+        target[window] = mask.flip(FLIPPED_AXES[view.flip_direction] if view.get("flip") else [])[
+            window
+        ]
+    return masks
 
 
 def _only_padded(view: DetDataSample) -> bool:

@@ -1,4 +1,4 @@
-"""Corner pooling: the running maximum along rows or columns.
+"""Corner pooling: the running maximum of rectified maps along rows or columns.
 
 ``torch.cummax`` walks each line alone and keeps 8 bytes a value for its backward pass. This is a
 Brent-Kung scan, about 2 log n vectorised steps over twice the data, and keeps one.
@@ -23,9 +23,9 @@ def _scan_max_(values: Tensor, dim: int) -> Tensor:
 class _RunningMax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, dim: int) -> Tensor:
-        pooled = _scan_max_(values.clone(), dim)
+        pooled = _scan_max_(values.relu(), dim)
         if ctx.needs_input_grad[0]:
-            ctx.save_for_backward(values == pooled)
+            ctx.save_for_backward((values == pooled).logical_and_(values > 0))
             ctx.dim = dim
         return pooled
 
@@ -38,16 +38,17 @@ class _RunningMax(torch.autograd.Function):
         # scatter_add is fastest with the contiguous axis last.
         gradient, source = gradient.permute(0, 2, 3, 1), source.permute(0, 2, 3, 1)
         total = gradient.new_zeros(gradient.shape).scatter_add_(ctx.dim - 1, source, gradient)
-        return total.permute(0, 3, 1, 2), None
+        return total.permute(0, 3, 1, 2).mul_(is_record), None
 
 
 def corner_pool(maps: Tensor, dim: int, sign: int) -> Tensor:
-    """Each cell's maximum along ``dim`` (2 or 3): ahead of it if sign is 1, behind it if -1.
+    """ReLU, then each cell's maximum along ``dim`` (2 or 3): ahead if sign is 1, behind if -1.
 
+    The ReLU is here so that its output need not be kept for the backward pass.
     With sign 0 it is the maximum of the whole line, which is CenterNet's centre pooling.
     """
     if sign == 0:
-        return maps.amax(dim, keepdim=True)
+        return maps.amax(dim, keepdim=True).relu()
     if sign < 0:
         return _RunningMax.apply(maps, dim)
     return _RunningMax.apply(maps.flip(dim), dim).flip(dim)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from mmengine.structures import InstanceData
@@ -29,12 +30,17 @@ def draw_box(axes: Axes, box: Sequence[float], colour: str, **style: object) -> 
 def draw_detections(
     image: np.ndarray, detections: InstanceData, classes: Sequence[str], score_thr: float = 0.3
 ) -> Figure:
-    """An RGB image with the box, class and score of each detection above ``score_thr``."""
+    """An RGB image with the box, class, score and mask of detections above ``score_thr``."""
     height, width = image.shape[:2]
     figure = Figure(figsize=(INCHES, INCHES * height / width))
     axes = figure.add_axes((0, 0, 1, 1))
     show_image(axes, image)
     shown = detections[detections.scores >= score_thr]
+    if "masks" in shown:
+        tint = np.zeros((height, width, 4))
+        for number, mask in enumerate(shown.masks):
+            tint[mask.cpu().numpy()] = to_rgba(f"C{number % 10}", 0.45)
+        axes.imshow(tint, extent=(0, width, height, 0))
     for box, label, score in zip(
         shown.bboxes.tolist(), shown.labels.tolist(), shown.scores.tolist(), strict=True
     ):

@@ -35,7 +35,7 @@ def test_the_demo_learns_and_draws(demo):
 def test_s3_mim_test_gives_the_same_ap(demo):
     folder, output, checkpoint = demo
     tested = run(folder, "mim", "test", "mmdet", CONFIG, "--checkpoint", checkpoint)
-    pattern = r"bbox_mAP_copypaste: (.+)"
+    pattern = r"coco/bbox_mAP.+bbox_mAP_l: \S+"
     assert re.findall(pattern, tested) == re.findall(pattern, output)[-1:] != []
 
 

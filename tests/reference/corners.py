@@ -1,7 +1,10 @@
-"""The cross-star op and soft-NMS, one value at a time."""
+"""Feature adaption and corner grouping, one value at a time."""
 
+import itertools
 import math
+from functools import partial
 
+import torch
 import torch.nn.functional as F
 
 
@@ -34,3 +37,71 @@ def cross_star(op, pooled, deform=deform_conv):
     shift = op.guiding_shift(pooled)
     field = F.conv2d(shift.detach(), op.dcn_offset.conv.weight)
     return deform(pooled, field, op.feat_adaption.weight), shift, field
+
+
+def adapted(name, layers, pooled, sign):
+    """The features that each adaption gives, densely."""
+    if name == "NoAdaption":
+        return pooled
+    if name == "DeformableAdaption":
+        field = layers["dcn_offset"](pooled)
+    elif name == "CrossStarAdaption":
+        field = layers["dcn_offset"](layers["guiding_shift"](pooled).detach())
+    else:  # the taps lie at the box's corners, the middles of its sides and its centre
+        dx, dy = layers["guiding_shift"](pooled).detach().unbind(1)
+        steps = [0, 1, 2] if sign > 0 else [-2, -1, 0]
+        moves = [
+            (steps[i] * dy - (i - 1), steps[j] * dx - (j - 1)) for i in range(3) for j in range(3)
+        ]
+        field = torch.stack([move for pair in moves for move in pair], 1)
+    return deform_conv(pooled, field, layers["feat_adaption"].weight)
+
+
+def _in_middle(point, box, share):
+    return all(
+        abs(point[i] - (box[i] + box[i + 2]) / 2) < share * (box[i + 2] - box[i]) / 2
+        for i in (0, 1)
+    )
+
+
+def pair_score(name, first, second, centres):
+    """A pair's score under a grouping, or None. Each keypoint is (score, label, place, code)."""
+    box, score = [*first[2], *second[2]], (first[0] + second[0]) / 2
+    width, height = box[2] - box[0], box[3] - box[1]
+    if first[1] != second[1] or width <= 0 or height <= 0:
+        return None
+    centres = [centre for centre in centres if centre[1] == first[1]]
+    if name in ("EmbeddingGrouping", "TripletGrouping"):
+        if math.dist(first[3], second[3]) > 0.5:
+            return None
+        if name == "EmbeddingGrouping":
+            return score
+        share = 1 / 5 if width * height > 150**2 else 1 / 3
+        within = [centre[0] for centre in centres if _in_middle(centre[2], box, share)]
+        return (2 * score + max(within)) / 3 if within else None
+
+    way = (lambda code: code) if name == "CentreRegressionGrouping" else math.exp
+    guesses = [
+        [max(place + sign * 4 * way(code), 0) for place, code in zip(*corner[2:], strict=True)]
+        for corner, sign in ((first, 1), (second, -1))
+    ]
+    if name == "CentrePredictionGrouping":
+        if not centres:
+            return None
+        guesses = [min((c[2] for c in centres), key=partial(math.dist, g)) for g in guesses]
+    share = 1 / 2.1 if width * height > 3500 else 1 / 2.4
+    if not all(_in_middle(guess, box, share) for guess in guesses):
+        return None
+    between = abs((guesses[0][0] - guesses[1][0]) * (guesses[0][1] - guesses[1][1]))
+    return score * math.exp(-between / (share * width * share * height))
+
+
+def pull_and_push(top_left, bottom_right, image):
+    pull = push = 0
+    for index in set(image.tolist()):
+        first, second = top_left[image == index], bottom_right[image == index]
+        middles, count = (first + second) / 2, len(first)
+        pull += ((first - middles).square().sum() + (second - middles).square().sum()) / count
+        for a, b in itertools.permutations(middles, 2):
+            push += (1 - (a - b).norm()).relu() / (count * (count - 1))
+    return pull, push

@@ -89,9 +89,9 @@ def test_bad_input_is_named():
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from(["top", "left", "bottom", "right"]))
 def test_corner_pooling_equals_mmcvs_among_ties_too(device, height, width, way):
-    maps = torch.randint(6, (2, 3, height, width), device=device).float().requires_grad_()
+    maps = torch.randint(-4, 6, (2, 3, height, width), device=device).float().requires_grad_()
     dim, sign = 2 if way in ("top", "bottom") else 3, 1 if way in ("top", "left") else -1
-    ours, stock = corner_pool(maps, dim, sign), mmcv.ops.CornerPool(way)(maps)
+    ours, stock = corner_pool(maps, dim, sign), mmcv.ops.CornerPool(way)(maps.relu())
     gradient = torch.randn_like(maps)
     assert torch.equal(ours, stock)
     assert_close(*(torch.autograd.grad(out, maps, gradient) for out in (ours, stock)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -177,20 +178,25 @@ class CentripetalHead(BaseDenseHead):
 
     def losses(
         self,
-        stacks: Sequence[Stack],
+        stacks: Iterable[Stack],
         batch_gt_instances: Sequence[InstanceData],
         batch_img_metas: Sequence[dict],
         batch_gt_instances_ignore: Sequence[InstanceData | None] | None = None,
     ) -> dict[str, list[Tensor]]:
         """Each loss as a list over the stacks."""
-        shapes = stacks[-1]["tl"].heat.shape, batch_img_metas[0]["batch_input_shape"]
+        stacks = iter(stacks)
+        first = next(stacks)
+        shapes = first["tl"].heat.shape, batch_img_metas[0]["batch_input_shape"]
         truth = batch_truth(batch_gt_instances, batch_img_metas, self.num_classes)
         signs = [SIGNS[kind] for kind in self.kinds]
         targets = dict(zip(self.kinds, keypoint_targets(truth, signs, *shapes), strict=True))
         taught = {}
         if self.ignore_crowds and (crowds := crowd_regions(batch_gt_instances_ignore)):
             taught = {k: taught_cells(t.heat, crowds, shapes[1]) for k, t in targets.items()}
-        each = [stack_losses(self, self.grouping, maps, targets, taught) for maps in stacks]
+        each = [
+            stack_losses(self, self.grouping, maps, targets, taught)
+            for maps in chain([first], stacks)
+        ]
         return {name: [losses[name] for losses in each] for name in each[0]}
 
     def pairs(self, maps: Stack, metas: Iterable[Config]) -> list[tuple[Detections, Frame]]:
@@ -208,7 +214,8 @@ class CentripetalHead(BaseDenseHead):
 
     def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, list[Tensor]]:
         truths, ignored, metas = unpack_gt_instances(batch_data_samples)
-        stacks = [self.keypoint_maps(x, stack) for stack in range(self.num_feat_levels)]
+        # One at a time: the backward pass then frees each stack before it starts on the next.
+        stacks = (self.keypoint_maps(x, stack) for stack in range(self.num_feat_levels))
         return self.losses(stacks, truths, metas, ignored)
 
     @torch.no_grad()

@@ -41,8 +41,8 @@ class KeypointPool(nn.Module):
                 inputs, outputs, kernel, padding=kernel // 2, norm_cfg=norm_cfg, **more
             )
 
-        self.direction1_conv = conv(channels, pooled_channels, 3)
-        self.direction2_conv = conv(channels, pooled_channels, 3)
+        self.direction1_conv = conv(channels, pooled_channels, 3, act_cfg=None)
+        self.direction2_conv = conv(channels, pooled_channels, 3, act_cfg=None)
         self.aftpool_conv = conv(pooled_channels, channels, 3, act_cfg=None)
         self.conv1 = conv(channels, channels, 1, act_cfg=None)
         self.conv2 = conv(channels, channels, 3)

@@ -16,8 +16,8 @@ def heatmap_loss(
 ) -> Tensor:
     peaks = max(len(target.peaks), 1)
     if type(loss) is GaussianFocalLoss and loss.reduction == "mean":
-        at_peaks, elsewhere = gaussian_focal_loss(logits, target, taught, loss.alpha, loss.gamma)
-        return (loss.pos_weight * at_peaks + loss.neg_weight * elsewhere) * loss.loss_weight / peaks
+        settings = (loss.alpha, loss.gamma), (loss.neg_weight, loss.pos_weight)
+        return gaussian_focal_loss(logits, target, taught, *settings) * loss.loss_weight / peaks
     weight = {} if taught is None else {"weight": taught.float()}
     heat = logits.float().sigmoid().contiguous()
     return loss(heat, target.heat.contiguous(), avg_factor=peaks, **weight)

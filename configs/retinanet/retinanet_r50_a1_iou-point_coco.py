@@ -1,0 +1,3 @@
+_base_ = "retinanet_r50_a1_5scalar_coco.py"
+
+model = dict(bbox_head=dict(bbox_coder=dict(_delete_=True, type="DistancePointBBoxCoder")))

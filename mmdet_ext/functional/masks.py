@@ -1,0 +1,68 @@
+"""Instance masks: which regions to train on, their targets, and pasting predictions back."""
+
+import math
+import mmap
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou, roi_align
+
+
+def choose_regions(
+    proposals: Tensor, boxes: Tensor, min_iou: float, limit: int
+) -> tuple[Tensor, Tensor]:
+    """At most ``limit`` of the true boxes and the proposals that match one, and which one."""
+    regions, matched = boxes, torch.arange(len(boxes), device=boxes.device)
+    if len(boxes) and len(proposals):
+        overlap, best = box_iou(proposals, boxes).max(1)
+        good = overlap >= min_iou
+        regions, matched = torch.cat([boxes, proposals[good]]), torch.cat([matched, best[good]])
+    chosen = torch.randperm(len(regions), device=boxes.device)[:limit]
+    return regions[chosen], matched[chosen]
+
+
+def mask_targets(masks: Tensor, regions: Tensor, side: int) -> Tensor:
+    """Each of the bitmaps (M, H, W) within its region, as (M, side, side) of 0 and 1."""
+    own = torch.arange(len(regions), device=regions.device)[:, None]
+    pooled = roi_align(masks[:, None].float(), torch.cat([own, regions], 1), side, aligned=True)
+    return (pooled[:, 0] >= 0.5).float()
+
+
+def blank_masks(count: int, shape: tuple[int, int], device: torch.device) -> Tensor:
+    """False everywhere. On a CPU, only the pages that are later written take memory."""
+    size = count * shape[0] * shape[1]
+    if device.type != "cpu" or not size:
+        return torch.zeros(count, *shape, dtype=torch.bool, device=device)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return torch.frombuffer(pages, dtype=torch.bool).view(count, *shape)
+
+
+def box_window(box: list[float], shape: tuple[int, int]) -> tuple[slice, slice]:
+    """The rows and columns of an image that a box's mask can reach."""
+    x1, y1, x2, y2 = box
+    rows, columns = (
+        slice(min(max(math.floor(low) - 1, 0), size), min(max(math.ceil(high) + 1, 0), size))
+        for low, high, size in ((y1, y2, shape[0]), (x1, x2, shape[1]))
+    )
+    return rows, columns
+
+
+def paste_masks(chances: Tensor, boxes: Tensor, shape: tuple[int, int], threshold: float) -> Tensor:
+    """Stretch each of the maps (M, S, S) over its box, touching no pixel elsewhere: (M, H, W)."""
+    masks = blank_masks(len(boxes), shape, boxes.device)
+    side = chances.shape[-1]
+    cells = torch.arange(side, device=boxes.device) + 0.5
+    pixels = torch.arange(max(shape), device=boxes.device)[:, None] + 0.5
+
+    def bilinear(window: slice, low: float, high: float) -> Tensor:
+        place = (pixels[window] - low) * (side / max(high - low, 1e-6))
+        return (1 - (place - cells).abs()).relu()
+
+    with torch.autocast(boxes.device.type, enabled=False):
+        for mask, chance, box in zip(masks, chances.float(), boxes.tolist(), strict=True):
+            rows, columns = box_window(box, shape)
+            down, across = bilinear(rows, *box[1::2]), bilinear(columns, *box[::2])
+            mask[rows, columns] = down @ chance @ across.T >= threshold
+    return masks
