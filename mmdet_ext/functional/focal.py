@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -11,9 +10,12 @@ def _as_background(
     logits: Tensor, weight: Tensor | float, gamma: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """``-weight * p ** gamma * log(1 - p)``, its factor before the logarithm, and p."""
-    p = logits.sigmoid()
+    rest = logits.neg().sigmoid_()
+    p = 1 - rest
     focus = p.pow(gamma).mul_(weight)
-    return F.softplus(logits).mul_(focus), focus, p
+    # softplus, whose own kernel takes four times as long. Where 1 - p underflows it is the logit.
+    softplus = rest.clamp_min_(torch.finfo(rest.dtype).tiny).log_().neg_().clamp_min_(logits)
+    return softplus.mul_(focus), focus, p
 
 
 class _Focal(torch.autograd.Function):

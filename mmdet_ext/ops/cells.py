@@ -54,6 +54,10 @@ def neighbourhood(cells: Tensor, kernel: int, shape: Sequence[int]) -> tuple[Ten
 
 def convolve_patches(patches: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Apply a convolution's weight to patches (N * T, C)."""
+    count, channels = len(patches) // weight[0, 0].numel(), weight.shape[1]
+    if weight.is_contiguous() and count < len(weight):  # reorder whichever of the two is smaller
+        patches = patches.view(count, weight[0, 0].numel(), channels).transpose(1, 2)
+        return F.linear(patches.flatten(1), weight.flatten(1), bias)
     matrix = weight.permute(0, 2, 3, 1).flatten(1)
     return F.linear(patches.view(-1, matrix.shape[1]), matrix, bias)
 

@@ -1,8 +1,7 @@
 """CentripetalNet's head. Only pooling and heatmaps are dense; the rest is read at corner cells."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmdet_ext.functional.corner_matching import Detections
-from mmdet_ext.functional.corner_targets import keypoint_targets, taught_cells
+from mmdet_ext.functional.corner_targets import Keypoints, keypoint_targets, taught_cells
 from mmdet_ext.models.corner.adaption import CrossStarAdaption
 from mmdet_ext.models.corner.decoding import find_corners, find_pairs, finish
 from mmdet_ext.models.corner.grouping import CentripetalGrouping
@@ -184,19 +183,23 @@ class CentripetalHead(BaseDenseHead):
         batch_gt_instances_ignore: Sequence[InstanceData | None] | None = None,
     ) -> dict[str, list[Tensor]]:
         """Each loss as a list over the stacks."""
-        stacks = iter(stacks)
-        first = next(stacks)
-        shapes = first["tl"].heat.shape, batch_img_metas[0]["batch_input_shape"]
         truth = batch_truth(batch_gt_instances, batch_img_metas, self.num_classes)
-        signs = [SIGNS[kind] for kind in self.kinds]
-        targets = dict(zip(self.kinds, keypoint_targets(truth, signs, *shapes), strict=True))
-        taught = {}
-        if self.ignore_crowds and (crowds := crowd_regions(batch_gt_instances_ignore)):
-            taught = {k: taught_cells(t.heat, crowds, shapes[1]) for k, t in targets.items()}
-        each = [
-            stack_losses(self, self.grouping, maps, targets, taught)
-            for maps in chain([first], stacks)
-        ]
+        crowds = crowd_regions(batch_gt_instances_ignore) if self.ignore_crowds else []
+        input_shape, signs = batch_img_metas[0]["batch_input_shape"], [SIGNS[k] for k in self.kinds]
+
+        @cache
+        def targets(shape: torch.Size) -> tuple[dict[str, Keypoints], dict[str, Tensor]]:
+            found = keypoint_targets(truth, signs, shape, input_shape)
+            by_kind = dict(zip(self.kinds, found, strict=True))
+            heats = {kind: target.heat for kind, target in by_kind.items() if crowds}
+            return by_kind, {
+                k: taught_cells(heat, crowds, input_shape) for k, heat in heats.items()
+            }
+
+        def of_stack(maps: Stack) -> dict[str, Tensor]:
+            return stack_losses(self, self.grouping, maps, *targets(maps["tl"].heat.shape))
+
+        each = list(map(of_stack, stacks))
         return {name: [losses[name] for losses in each] for name in each[0]}
 
     def pairs(self, maps: Stack, metas: Iterable[Config]) -> list[tuple[Detections, Frame]]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import torch
+import torch.nn.functional as F
 from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
@@ -52,7 +54,25 @@ class KeypointPool(nn.Module):
             corner_pool(self.direction1_conv(maps), 2, self.sign)
             + corner_pool(self.direction2_conv(maps), 3, self.sign)
         )
-        return self.conv2(merged.add_(self.conv1(maps)).relu_())
+        return self.conv2(merged.add_(self._shortcut(maps)).relu_())
+
+    def _shortcut(self, maps: Tensor) -> Tensor:
+        """``conv1``. Its 1x1 convolution is run again in the backward pass, in place of being
+        kept for the norm: a hundredth of the head's arithmetic for a tenth of its memory."""
+        conv, norm = self.conv1.conv, self.conv1.norm
+        raw = conv(maps)
+        if norm is None or not raw.requires_grad:
+            return raw if norm is None else norm(raw)
+        address, dtype = (raw.data_ptr(), raw.shape), raw.dtype
+
+        def pack(saved: Tensor) -> Tensor | None:
+            return None if (saved.data_ptr(), saved.shape) == address else saved.detach()
+
+        def unpack(saved: Tensor | None) -> Tensor:
+            return F.conv2d(maps.to(dtype), conv.weight.to(dtype)) if saved is None else saved
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            return norm(raw)
 
 
 def pooled_branch(channels: int, hidden: int, outputs: int, prior: float | None = None) -> Branch:
