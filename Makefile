@@ -19,7 +19,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.assigner $(ARGS)
+	for part in assigner dense corner; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
 
 setup: $(READY)
 

@@ -8,9 +8,7 @@ model = dict(
 )
 train_pipeline = _base_.train_pipeline
 train_pipeline[1] = dict(type="LoadAnnotations", with_mask=True)
-train_dataloader = dict(
-    batch_size=2, dataset=dict(type="MaskedCocoDataset", pipeline=train_pipeline)
-)
+train_dataloader = dict(batch_size=2, dataset=dict(pipeline=train_pipeline))
 val_evaluator = dict(metric=["bbox", "segm"])
 test_evaluator = val_evaluator
 train_cfg = dict(max_epochs=6, val_interval=6)

@@ -1,7 +1,7 @@
 """Data sets, transforms and evaluation."""
 
 from mmdet_ext.data.crop import RandomCenterCropPad
-from mmdet_ext.data.masked_coco import MaskedCocoDataset
 from mmdet_ext.data.metric import FastCocoMetric
+from mmdet_ext.data.named_coco import NamedCocoDataset
 
-__all__ = ["FastCocoMetric", "MaskedCocoDataset", "RandomCenterCropPad"]
+__all__ = ["FastCocoMetric", "NamedCocoDataset", "RandomCenterCropPad"]

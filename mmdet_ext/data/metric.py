@@ -12,6 +12,8 @@ from mmengine.evaluator import BaseMetric
 from pycocotools import mask as rle
 from torch import Tensor
 
+from mmdet_ext.data.named_coco import category_ids
+
 NAMES = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
 
 
@@ -37,7 +39,8 @@ class FastCocoMetric(BaseMetric):
     """Gives ``CocoMetric``'s figures under its names, and stays right on crowded images.
 
     COCO counts the best 100 detections of a class in an image. This counts all, so the model's
-    ``max_per_img`` is the one limit; up to 100 the two agree.
+    ``max_per_img`` is the one limit; up to 100 the two agree. Labels follow the class names, as
+    ``NamedCocoDataset`` gives them.
 
     Args:
         ann_file: The ground truth, in COCO's format.
@@ -62,14 +65,8 @@ class FastCocoMetric(BaseMetric):
             self.results.append(coco_results(sample["pred_instances"], sample["img_id"]))
 
     def compute_metrics(self, results: list[list[dict]]) -> dict[str, float]:
-        truth, classes = COCO(self.ann_file), list(self.dataset_meta["classes"])
-        # As CocoDataset numbers them: in the file's order.
-        ids = [c["id"] for c in truth.dataset["categories"] if c["name"] in classes]
-        if len(ids) != len(classes):
-            names = [category["name"] for category in truth.dataset["categories"]]
-            raise ValueError(
-                f"The config has the classes {classes}, but {self.ann_file} has {names}."
-            )
+        truth = COCO(self.ann_file)
+        ids = category_ids(truth, self.dataset_meta["classes"], self.ann_file)
         found = [r | dict(category_id=ids[r["category_id"]]) for image in results for r in image]
         most = max(Counter(result["image_id"] for result in found).values(), default=0)
         figures = {}

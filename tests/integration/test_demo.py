@@ -32,6 +32,12 @@ def test_the_demo_learns_and_draws(demo):
     assert len(list(folder.glob("work_dirs/demo/*/pictures/*.png"))) == 6
 
 
+@pytest.mark.parametrize("model", ["retinanet", "fcos", "centripetalnet"])
+def test_the_other_demos_learn(tmp_path, model):
+    output = run(tmp_path, "mmdet_ext.cli.demo", ROOT / f"configs/{model}/{model}_demo.py")
+    assert float(re.search(r"AP50 ([\d.]+)", output)[1]) >= 0.9
+
+
 def test_s3_mim_test_gives_the_same_ap(demo):
     folder, output, checkpoint = demo
     tested = run(folder, "mim", "test", "mmdet", CONFIG, "--checkpoint", checkpoint)

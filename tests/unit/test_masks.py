@@ -12,7 +12,7 @@ from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from mmdet.structures.mask import BitmapMasks
 
 from benchmarks.scenes import random_scene
-from mmdet_ext.data import FastCocoMetric, MaskedCocoDataset
+from mmdet_ext.data import FastCocoMetric, NamedCocoDataset
 from mmdet_ext.functional.masks import choose_regions, mask_targets, paste_masks
 
 
@@ -68,11 +68,26 @@ def test_d9_objects_without_masks_are_named(tmp_path, mask):
     )
     (tmp_path / "a.json").write_text(json.dumps(coco))
     with pytest.raises(ValueError, match=r"a\.json.* 1 annotations.*: id 7 in a\.jpg\."):
-        MaskedCocoDataset(
+        NamedCocoDataset(
             ann_file=str(tmp_path / "a.json"),
             data_prefix=dict(img=""),
+            pipeline=[dict(type="LoadAnnotations", with_mask=True)],
             metainfo=dict(classes=["cell"]),
         )
+
+
+def test_labels_follow_the_names(data):
+    def labels(classes):
+        file = str(data / "exports/roboflow.json")  # its unused root is named "facade" too
+        dataset = NamedCocoDataset(
+            ann_file=file, data_prefix=dict(img=""), metainfo=dict(classes=classes)
+        )
+        return [classes[o["bbox_label"]] for o in dataset.get_data_info(0)["instances"]]
+
+    assert labels(["window", "facade"]) == labels(["facade", "window"])
+    assert set(labels(["window", "facade"])) == {"window", "facade"}
+    with pytest.raises(ValueError, match=r"roboflow\.json has 0 categories named 'Window'"):
+        labels(["Window"])
 
 
 def evaluate(metric_type, path, noise, with_masks):

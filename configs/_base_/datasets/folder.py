@@ -5,7 +5,7 @@ train_dataloader = dict(
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
-        type="CocoDataset",
+        type="NamedCocoDataset",
         ann_file="annotations/train.json",
         data_prefix=dict(img="images/"),
     ),
@@ -15,7 +15,7 @@ val_dataloader = dict(
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
-        type="CocoDataset",
+        type="NamedCocoDataset",
         ann_file="annotations/val.json",
         data_prefix=dict(img="images/"),
         test_mode=True,
