@@ -14,23 +14,41 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.10",
-    packages=[*find_packages(include=["mmdet_ext", "mmdet_ext.*"]), "mmdet_ext_tools"],
-    package_dir={"mmdet_ext_tools": "tools"},
+    packages=[
+        *find_packages(include=["mmdet_ext", "mmdet_ext.*"]),
+        "mmdet_ext_tools",
+        "mmdet_ext.configs",
+    ],
+    package_dir={"mmdet_ext_tools": "tools", "mmdet_ext.configs": "configs"},
+    package_data={"mmdet_ext.configs": ["**/*.py"]},
     # torch and the mm packages are an extra, so that installing the plugin changes no stack.
-    install_requires=["faster-coco-eval>=1.6", "huggingface_hub", "safetensors"],
+    install_requires=[
+        "click",
+        "faster-coco-eval>=1.6",
+        "huggingface_hub",
+        "msgspec",
+        "pillow",
+        "pyyaml",
+        "rich",
+        "safetensors",
+    ],
     extras_require={
         "stack": [
             "torch>=2.1",
             "torchvision>=0.16",
+            "globox",  # reads VOC and YOLO; here, since it would upgrade an older numpy
             "mmdet==3.3.0",
             "mmengine>=0.10.7,<0.11",
             "openmim>=0.3.9",
             "opendatalab<0.0.10",  # later ones pull in openxlab, which downgrades torch
             "setuptools<81",  # mim and mmengine import pkg_resources
         ],
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff"],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff", "types-PyYAML"],
     },
     entry_points={
-        "console_scripts": ["mmdet-ext-install-mmcv = mmdet_ext_tools.install_mmcv:main"],
+        "console_scripts": [
+            "mmdet-ext = mmdet_ext_tools.launch:main",
+            "mmdet-ext-install-mmcv = mmdet_ext_tools.install_mmcv:main",
+        ],
     },
 )

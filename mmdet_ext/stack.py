@@ -21,12 +21,12 @@ def require_stack() -> None:
         raise StackError(f"mmdet_ext cannot start: {fault}")
 
 
-def _version(distribution: str) -> str | None:
+def installed_version(distribution: str) -> str | None:
     return next((d.version for d in importlib.metadata.distributions(name=distribution)), None)
 
 
 def _old_mmdet() -> str | None:
-    version = _version("mmdet")
+    version = installed_version("mmdet")
     if version is None or int(version.split(".")[0]) >= 3:
         return None
     return (
@@ -43,7 +43,7 @@ def _diagnose(error: Exception) -> str:
         return f"not installed: {missing}. Run: pip install {missing} && {INSTALLER}"
     if not importlib.util.find_spec("mmcv"):
         return f"mmcv is not installed, and PyPI has no wheel of it. Run: {INSTALLER}"
-    text, torch = str(error), _version("torch")
+    text, torch = str(error), installed_version("torch")
     if "libGL" in text or "libgthread" in text or "libxcb" in text:
         return (
             f"OpenCV wants a desktop library ({text}). Run: pip uninstall -y opencv-python && "
@@ -60,7 +60,7 @@ def _diagnose(error: Exception) -> str:
         return f"mmcv was built for another torch than {torch} ({text}). Run: {INSTALLER}"
     if "torchvision" in text:
         return (
-            f"torchvision {_version('torchvision')} does not fit torch {torch} ({text}). "
+            f"torchvision {installed_version('torchvision')} does not fit torch {torch} ({text}). "
             f"Run: pip install --force-reinstall torch=={torch} torchvision"
         )
     return f"importing mmdet raises {type(error).__name__}: {text}. To find a cause, run: pip check"

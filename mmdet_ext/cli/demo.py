@@ -7,13 +7,11 @@ import sys
 import time
 from pathlib import Path
 
-import mmcv
-from mmdet.apis import inference_detector, init_detector
 from mmengine import Config
-from mmengine.device import get_device
 
+from mmdet_ext.cli.predict import save_picture
 from mmdet_ext.data.shapes import CLASSES, write_shapes
-from mmdet_ext.viz import draw_detections
+from mmdet_ext.predict import Detector, run_checkpoint
 
 PICTURES = 6
 
@@ -27,15 +25,6 @@ def train(config: Path, run: Path) -> dict[str, float]:
     return json.loads(scalars.read_text().splitlines()[-1])
 
 
-def draw(config: Path, checkpoint: str, images: list[Path], folder: Path) -> None:
-    model = init_detector(config, checkpoint, palette="random", device=get_device())
-    folder.mkdir()
-    for path in images:
-        found = inference_detector(model, str(path)).pred_instances
-        image = mmcv.imread(path, channel_order="rgb")
-        draw_detections(image, found, CLASSES).savefig(folder / path.name)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path, help="one of configs/*/*_demo.py")
@@ -44,12 +33,14 @@ def main() -> None:
         models = sorted(path.parent.name for path in config.parent.parent.glob("*/*_demo.py"))
         parser.error(f"there is no {config}. The models with a demo are: {', '.join(models)}")
 
-    data = Path(Config.fromfile(config).data_root)
+    data = Path(Config.fromfile(config).source)
     write_shapes(data)
     run = data.parent / f"{config.stem}_{time.strftime('%Y%m%d_%H%M%S')}"
     metrics = train(config, run)
-    checkpoint = (run / "last_checkpoint").read_text()
-    draw(config, checkpoint, sorted(data.glob("images/val_*"))[:PICTURES], run / "pictures")
+    checkpoint, detector = run_checkpoint(run).resolve(), Detector(run)
+    (run / "pictures").mkdir()
+    for prediction in detector(sorted(data.glob("images/val_*"))[:PICTURES]):
+        save_picture(prediction, CLASSES, run / "pictures" / Path(prediction.path).name)
     print(
         f"\nAP {metrics['coco/bbox_mAP']:.3f}, AP50 {metrics['coco/bbox_mAP_50']:.3f}\n"
         f"Data:       {data.resolve()}\n"

@@ -1,8 +1,7 @@
 """COCO's AP on a fast evaluator, counting every detection that the model gives."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,22 @@ from mmengine.evaluator import BaseMetric
 from pycocotools import mask as rle
 from torch import Tensor
 
-from mmdet_ext.data.named_coco import category_ids
+from mmdet_ext.data import checks
+from mmdet_ext.data.coco import parse_mask
+from mmdet_ext.data.dataset import load_split, outline
+from mmdet_ext.data.records import Split
+from mmdet_ext.data.source import refuse
 
 NAMES = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
 
 
 def coco_results(found: Any, image_id: Any) -> list[dict[str, Any]]:
-    """One image's detections as COCO results, with the label as ``category_id``."""
+    """One image's detections as COCO results; a ``category_id`` is the label plus one."""
     boxes = found["bboxes"].double().cpu().numpy().copy()
     boxes[:, 2:] -= boxes[:, :2]
-    rows = zip(boxes.tolist(), found["scores"].tolist(), found["labels"].tolist(), strict=True)
+    rows = zip(
+        boxes.tolist(), found["scores"].tolist(), (found["labels"] + 1).tolist(), strict=True
+    )
     results = [dict(image_id=image_id, category_id=c, bbox=box, score=s) for box, s, c in rows]
     if "masks" in found:
         for result, mask in zip(results, found["masks"], strict=True):
@@ -34,48 +39,102 @@ def _encode(mask: Tensor) -> dict[str, Any]:
     return dict(size=encoded["size"], counts=encoded["counts"].decode())
 
 
+def _mask_area(mask: Any, height: int, width: int) -> float:
+    if isinstance(mask, list):
+        mask = rle.merge(rle.frPyObjects(mask, height, width))
+    elif isinstance(mask["counts"], list):
+        mask = rle.frPyObjects(mask, height, width)
+    return float(rle.area(mask))
+
+
+def as_coco(split: Split, labels: Sequence[int], with_masks: bool) -> COCO:
+    """The ground truth, numbered as ``FolderDataset`` and ``coco_results`` number it."""
+    annotations: list[dict[str, Any]] = []
+    columns = split.image, split.boxes, split.label, split.crowd, split.area, split.masks
+    for image, box, label, crowd, area, raw in zip(*(c.tolist() for c in columns), strict=True):
+        x, y, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
+        mask = parse_mask(raw) if with_masks or math.isnan(area) else None
+        if math.isnan(area):
+            shape = split.images[image].height, split.images[image].width
+            area = _mask_area(mask, *shape) if mask else width * height
+        annotation = dict(id=len(annotations) + 1, image_id=image, category_id=labels[label] + 1)
+        annotation |= dict(bbox=[x, y, width, height], area=area, iscrowd=int(crowd))
+        annotations.append(
+            annotation | (dict(segmentation=mask or outline(box)) if with_masks else {})
+        )
+    images = [
+        dict(id=i, width=image.width, height=image.height) for i, image in enumerate(split.images)
+    ]
+    categories = [dict(id=label + 1) for label in labels]
+    return COCO(dict(images=images, annotations=annotations, categories=categories))
+
+
 @METRICS.register_module(force=True)
 class FastCocoMetric(BaseMetric):
-    """Gives ``CocoMetric``'s figures under its names, and stays right on crowded images.
+    """Gives ``CocoMetric``'s figures for a ``FolderDataset``, and stays right on crowded images.
 
     COCO counts the best 100 detections of a class in an image. This counts all, so the model's
-    ``max_per_img`` is the one limit; up to 100 the two agree. Labels follow the class names, as
-    ``NamedCocoDataset`` gives them.
+    ``max_per_img`` is the one limit; up to 100 the two agree.
 
     Args:
-        ann_file: The ground truth, in COCO's format.
+        source, split, seed: As in the data set.
         metric: ``bbox``, ``segm``, or a list of them.
+        classwise: Also give each class's AP, as ``bbox_AP_<class>``.
     """
 
     default_prefix = "coco"
 
-    def __init__(self, ann_file: str, metric: str | Sequence[str] = "bbox", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        source: str,
+        split: str = "val",
+        seed: int = 0,
+        metric: str | Sequence[str] = "bbox",
+        classwise: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
-        self.ann_file = ann_file
+        self.source, self.split, self.seed, self.classwise = source, split, seed, classwise
         self.kinds = [metric] if isinstance(metric, str) else list(metric)
         if not set(self.kinds) <= {"bbox", "segm"}:
             raise ValueError(f"metric must be 'bbox', 'segm' or both, not {metric!r}.")
-        if not Path(ann_file).is_file():
-            raise FileNotFoundError(f"The evaluator's ann_file {ann_file} does not exist.")
+        self.truth: tuple[Split, list[int]] | None = None
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        if self.truth is None:
+            self.truth = load_split(
+                self.source, self.split, self.seed, self.dataset_meta["classes"]
+            )
+            refuse(checks.missing_masks(self.truth[0]) if "segm" in self.kinds else [])
         for sample in data_samples:
             if "segm" in self.kinds and "masks" not in sample["pred_instances"]:
                 raise ValueError("metric has 'segm', but the model predicts no masks.")
+            paths = [
+                image.path
+                for image in self.truth[0].images[sample["img_id"] : sample["img_id"] + 1]
+            ]
+            if paths != [sample.get("img_path")]:
+                raise ValueError(
+                    f"{sample.get('img_path')} is not image {sample['img_id']} of the {self.split} "
+                    f"split of {self.source}. Give the metric the data set's source, split and seed."
+                )
             self.results.append(coco_results(sample["pred_instances"], sample["img_id"]))
 
     def compute_metrics(self, results: list[list[dict]]) -> dict[str, float]:
-        truth = COCO(self.ann_file)
-        ids = category_ids(truth, self.dataset_meta["classes"], self.ann_file)
-        found = [r | dict(category_id=ids[r["category_id"]]) for image in results for r in image]
-        most = max(Counter(result["image_id"] for result in found).values(), default=0)
-        figures = {}
+        assert self.truth is not None
+        truth, figures = as_coco(*self.truth, "segm" in self.kinds), {}
         for kind in self.kinds:
-            other = "segmentation" if kind == "bbox" else "bbox"  # it would set the area
-            detections = truth.loadRes([{k: v for k, v in r.items() if k != other} for r in found])
-            evaluation = COCOeval_faster(truth, detections, kind)
-            evaluation.params.catIds, evaluation.params.maxDets = ids, [max(most, 100)]
+            found = [dict(result) for image in results for result in image]
+            for result in found:  # loadRes takes the area from a box if there is one
+                result.pop("segmentation" if kind == "bbox" else "bbox", None)
+            evaluation = COCOeval_faster(truth, truth.loadRes(found), kind)
+            evaluation.params.maxDets = [max(100, *map(len, results))]
             evaluation.run()
-            values = zip(NAMES, evaluation.stats, strict=False)
-            figures |= {f"{kind}_{name}": round(float(value), 3) for name, value in values}
-        return figures
+            figures |= dict(
+                zip((f"{kind}_{name}" for name in NAMES), evaluation.stats, strict=False)
+            )
+            if self.classwise:
+                precision = evaluation.eval["precision"][:, :, :, 0, -1].mean((0, 1))
+                names = (f"{kind}_AP_{name}" for name in self.dataset_meta["classes"])
+                figures |= dict(zip(names, precision, strict=True))
+        return {name: round(float(value), 3) for name, value in figures.items()}

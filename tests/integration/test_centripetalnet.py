@@ -17,18 +17,17 @@ from tests.support import ROOT, stock_config
 def shapes(tmp_path_factory):
     root = tmp_path_factory.mktemp("shapes")
     write_shapes(root, train=4, val=0)
+    (root / "annotations/val.json").write_bytes((root / "annotations/train.json").read_bytes())
     return root
 
 
 def on_shapes(config, shapes, work_dir):
     """Train and test on the same few images."""
-    files = dict(ann_file=str(shapes / "annotations/train.json"))
-    dataset = dict(
-        files,
-        data_root=shapes.as_posix(),
-        data_prefix=dict(img="images/"),
-        metainfo=dict(classes=CLASSES),
-    )
+    files, dataset = dict(source=str(shapes)), dict(metainfo=dict(classes=CLASSES))
+    if config.val_evaluator.type == "CocoMetric":
+        files = dict(ann_file=str(shapes / "annotations/train.json"))
+        dataset |= dict(data_root=str(shapes), data_prefix=dict(img="images/"))
+    dataset |= files
     for split in ("train", "val", "test"):
         config[f"{split}_dataloader"].update(
             dataset=dataset, num_workers=0, persistent_workers=False

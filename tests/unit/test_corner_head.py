@@ -8,7 +8,7 @@ from mmdet.structures.mask import BitmapMasks, PolygonMasks
 from torch.testing import assert_close
 
 from benchmarks.scenes import random_scene
-from mmdet_ext.data import RandomCenterCropPad
+from mmdet_ext.data.crop import RandomCenterCropPad
 from mmdet_ext.functional.corner_targets import keypoint_targets
 from mmdet_ext.models.unpack import batch_truth
 from tests.corners import decode_ideal, light_head

@@ -1,7 +1,7 @@
 # Blood cells (the BCCD data set), at half size.
 _base_ = "folder.py"
 
-data_root = "data/bccd/"
+source = "data/bccd/"
 metainfo = dict(classes=("RBC", "WBC", "Platelets"))
 resize = dict(type="Resize", scale=(320, 240), keep_ratio=True)
 train_pipeline = [
@@ -18,9 +18,9 @@ test_pipeline = [
     dict(type="PackDetInputs"),
 ]
 
-files = dict(data_root=data_root, metainfo=metainfo)
+files = dict(source=source, metainfo=metainfo)
 train_dataloader = dict(dataset=dict(**files, pipeline=train_pipeline))
 val_dataloader = dict(dataset=dict(**files, pipeline=test_pipeline))
 test_dataloader = val_dataloader
-val_evaluator = dict(ann_file=data_root + "annotations/val.json")
+val_evaluator = dict(source=source)
 test_evaluator = val_evaluator

@@ -1,25 +1,16 @@
-# A data set laid out as images/ and annotations/{train,val}.json, in COCO's format.
-# A config that inherits this sets data_root, metainfo and the pipeline of each loader.
+# A COCO, VOC or YOLO folder. A config that inherits this sets the source, the classes and the
+# pipelines. Configs that `mmdet-ext init` wrote name this file, so it must stay.
 train_dataloader = dict(
     batch_size=4,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=True),
-    dataset=dict(
-        type="NamedCocoDataset",
-        ann_file="annotations/train.json",
-        data_prefix=dict(img="images/"),
-    ),
+    dataset=dict(type="FolderDataset", split="train"),
 )
 val_dataloader = dict(
     batch_size=1,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(
-        type="NamedCocoDataset",
-        ann_file="annotations/val.json",
-        data_prefix=dict(img="images/"),
-        test_mode=True,
-    ),
+    dataset=dict(type="FolderDataset", split="val", test_mode=True),
 )
 test_dataloader = val_dataloader
 val_evaluator = dict(type="FastCocoMetric", metric="bbox")

@@ -1,7 +1,7 @@
 # Cell nuclei (the 2018 Data Science Bowl).
 _base_ = "folder.py"
 
-data_root = "data/nuclei/"
+source = "data/nuclei/"
 metainfo = dict(classes=("nucleus",))
 resize = dict(type="Resize", scale=(256, 256), keep_ratio=True)
 train_pipeline = [
@@ -18,9 +18,9 @@ test_pipeline = [
     dict(type="PackDetInputs"),
 ]
 
-files = dict(data_root=data_root, metainfo=metainfo)
+files = dict(source=source, metainfo=metainfo)
 train_dataloader = dict(dataset=dict(**files, pipeline=train_pipeline))
 val_dataloader = dict(dataset=dict(**files, pipeline=test_pipeline))
 test_dataloader = val_dataloader
-val_evaluator = dict(ann_file=data_root + "annotations/val.json")
+val_evaluator = dict(source=source)
 test_evaluator = val_evaluator

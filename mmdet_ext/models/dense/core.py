@@ -105,6 +105,13 @@ class DenseCore(BaseDenseHead):
             )
         return inside
 
+    def sampling(self) -> Sampling:
+        selection = parts.selection_of(self.assigner)
+        if selection is None:
+            raise ValueError(f"{type(self).__name__} cannot train without train_cfg.assigner.")
+        threshold = getattr(self.assigner, "ignore_iof_thr", -1)
+        return Sampling(selection, threshold, *(getattr(self, option) for option in OPTIONS))
+
     def sample(
         self,
         pyramid: Pyramid,
@@ -114,13 +121,9 @@ class DenseCore(BaseDenseHead):
     ) -> tuple[Targets, Tensor, Tensor]:
         """A batch's targets, with the box (M, 4) and the label of each positive."""
         truths, metas, ignored = batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
-        selection = parts.selection_of(self.assigner)
-        if selection is None:
-            raise ValueError(f"{type(self).__name__} cannot train without train_cfg.assigner.")
-        threshold = getattr(self.assigner, "ignore_iof_thr", -1)
-        sampling = Sampling(selection, threshold, *(getattr(self, option) for option in OPTIONS))
+        sampling = self.sampling()
         truth = batch_truth(truths, metas, self.num_classes)
-        crowds = crowd_regions(ignored) if self.ignore_crowds or threshold > 0 else []
+        crowds = crowd_regions(ignored) if self.ignore_crowds or sampling.ignore_iof_thr > 0 else []
         targets = sampling(pyramid, truth, len(truths), self._valid(pyramid, metas), crowds)
         return targets, truth.boxes[targets.positives.box], truth.labels[targets.positives.box]
 

@@ -1,0 +1,66 @@
+"""`mmdet-ext doctor`: versions, device and ops, with the command that mends each fault."""
+
+import importlib.util
+import platform
+import shutil
+
+import mmdet_ext
+from mmdet_ext.cli.console import console, print_table
+from mmdet_ext.stack import INSTALLER, StackError, installed_version
+
+PACKAGES = ("mmdet_ext", "torch", "torchvision", "mmengine", "mmcv", "mmdet", "openmim")
+FOR_PARTS = {
+    "mim": "`mim train` is missing. Run: pip install openmim 'opendatalab<0.0.10'",
+    "pkg_resources": "mim and mmdet:: bases need pkg_resources. Run: pip install 'setuptools<81'",
+    "globox": "VOC and YOLO folders cannot be read. Run: pip install globox",
+}
+
+
+def _device_faults() -> list[str]:
+    import torch
+    import torchvision
+    from mmcv.ops import nms
+
+    gpu = torch.cuda.is_available()
+    console.print(
+        f"Device: {torch.cuda.get_device_name() if gpu else f'CPU, {torch.get_num_threads()} threads'}"
+    )
+    faults = []
+    if not gpu and shutil.which("nvidia-smi") and not torch.version.cuda:
+        faults.append(
+            "There is an NVIDIA driver, but torch has no CUDA. Run: pip install --force-reinstall torch torchvision"
+        )
+    boxes = torch.tensor([[0.0, 0.0, 1.0, 1.0]], device="cuda" if gpu else "cpu")
+    for name, op, mend in [
+        (
+            "torchvision",
+            torchvision.ops.nms,
+            f"pip install --force-reinstall torch=={torch.__version__} torchvision",
+        ),
+        ("mmcv", nms, f"{INSTALLER} --force --cuda yes"),
+    ]:
+        try:
+            op(boxes, boxes[:, 2].contiguous(), 0.5)
+            console.print(f"{name}'s ops run on {boxes.device.type}.")
+        except RuntimeError as error:
+            faults.append(
+                f"{name}'s ops fail on {boxes.device.type} ({str(error)[:100]}). Run: {mend}"
+            )
+    return faults
+
+
+def doctor() -> bool:
+    """Print the report, and return whether all is well."""
+    versions = [(name, installed_version(name) or "not installed") for name in PACKAGES]
+    print_table(["Package", "Version"], [("Python", platform.python_version()), *versions])
+    faults = [text for module, text in FOR_PARTS.items() if not importlib.util.find_spec(module)]
+    try:
+        mmdet_ext.register()
+        faults += _device_faults()
+    except StackError as error:
+        faults.append(str(error))
+    for fault in faults:
+        console.print(f"Fault: {fault}", style="red")
+    if not faults:
+        console.print("No faults.", style="green")
+    return not faults

@@ -1,0 +1,45 @@
+"""`mmdet-ext predict`: pictures and COCO results for image files."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import mmcv
+
+from mmdet_ext.cli.console import console, new_folder, unused_name, with_progress
+from mmdet_ext.data.metric import coco_results
+from mmdet_ext.data.records import DataError
+from mmdet_ext.predict import Detector, Prediction, image_files
+from mmdet_ext.viz import draw_detections
+
+
+def save_picture(
+    prediction: Prediction, classes: Sequence[str], file: Path, score: float = 0.3
+) -> None:
+    image = mmcv.imread(prediction.path, channel_order="rgb")
+    draw_detections(image, prediction.found, classes, score).savefig(file)
+
+
+def predict(run: str, images: Sequence[str], score: float, batch_size: int, pictures: bool) -> None:
+    files = image_files(images)
+    if not files:
+        raise DataError(f"There are no images in {', '.join(images)}.")
+    detector = Detector(run)
+    folder = new_folder("predictions", Path(run).resolve().name)
+    results, listed = [], []
+    for prediction in with_progress(detector(files, batch_size), len(files), "Predicting"):
+        if prediction.found is None:
+            console.print(f"Error: {prediction.error}", style="red")
+            continue
+        listed.append(dict(id=len(listed) + 1, file_name=prediction.path))
+        results += coco_results(prediction.found, len(listed))
+        if pictures:
+            pattern = str(folder).replace("{", "{{").replace("}", "}}") + "/{}.jpg"
+            name = unused_name(Path(prediction.path).stem, pattern)
+            save_picture(prediction, detector.classes, folder / f"{name}.jpg", score)
+    categories = [dict(id=id_, name=name) for id_, name in enumerate(detector.classes, 1)]
+    (folder / "results.json").write_text(json.dumps(results))
+    (folder / "ids.json").write_text(json.dumps(dict(images=listed, categories=categories)))
+    console.print(f"{len(results):,} detections in {len(listed):,} images: {folder}")
+    if len(listed) < len(files):
+        raise DataError(f"{len(files) - len(listed)} of {len(files)} images could not be read.")

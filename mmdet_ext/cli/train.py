@@ -1,0 +1,99 @@
+"""`mmdet-ext train`: mmengine's runner under a progress bar, and a report of the run."""
+
+import json
+import logging
+import shlex
+from pathlib import Path
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from rich.progress import Progress
+
+from mmdet_ext.cli.check import load_config
+from mmdet_ext.cli.console import console, print_table
+from mmdet_ext.cli.predict import save_picture
+from mmdet_ext.predict import Detector, run_checkpoint
+from mmdet_ext.viz.curves import draw_class_ap, draw_curves
+
+SAMPLES = 6
+KINDS = {"bbox": "Box", "segm": "Mask"}
+
+
+class ProgressHook(Hook):
+    def __init__(self, progress: Progress) -> None:
+        self.progress, self.task = progress, progress.add_task("Starting", total=None)
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, *_: Any, **named: Any) -> None:
+        text = f"Epoch {runner.epoch + 1}/{runner.max_epochs}, loss {float(named['outputs']['loss']):.2f}"
+        self.progress.update(
+            self.task, description=text, completed=runner.iter + 1, total=runner.max_iters
+        )
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        figures = [
+            f"{title} AP {metrics[f'coco/{kind}_mAP']:.3f}, AP50 {metrics[f'coco/{kind}_mAP_50']:.3f}"
+            for kind, title in KINDS.items()
+            if f"coco/{kind}_mAP" in metrics
+        ]
+        console.print(f"Epoch {runner.epoch}/{runner.max_epochs}: {'; '.join(figures)}")
+
+
+def train(config_file: Path, run: Path, resume: bool) -> None:
+    config = load_config(config_file)
+    config.merge_from_dict(dict(work_dir=str(run.resolve()), resume=resume, load_from=None))
+    level, config.log_level = config.get("log_level", "INFO"), "ERROR"  # while it prints the config
+    runner = Runner.from_cfg(config)
+    for handler in runner.logger.handlers:
+        if isinstance(handler, logging.FileHandler):
+            handler.setLevel(level)
+    console.print(
+        f"Training in {run}. If it stops: mmdet-ext train --resume {shlex.quote(str(run))}"
+    )
+    with Progress(console=console, transient=True) as progress:
+        runner.register_hook(ProgressHook(progress))
+        runner.train()
+    dataset = runner.val_dataloader.dataset
+    samples = [dataset.get_data_info(i)["img_path"] for i in range(min(SAMPLES, len(dataset)))]
+    report(run, samples)
+
+
+def read_history(run: Path) -> tuple[list[dict], list[dict]]:
+    """The training records and the evaluations, of a run and of its resumptions."""
+    losses, evaluations = {}, {}
+    for file in sorted(run.glob("*/vis_data/scalars.json")):
+        for line in file.read_text(encoding="utf-8").splitlines(keepends=True):
+            record = json.loads(line) if line.endswith("\n") else {}  # else it was cut off
+            if "loss" in record:
+                losses[record["step"]] = record
+            elif "coco/bbox_mAP" in record:
+                evaluations[record["step"]] = record
+    return [losses[s] for s in sorted(losses)], [evaluations[s] for s in sorted(evaluations)]
+
+
+def report(run: Path, samples: list[str]) -> None:
+    detector, (losses, evaluations) = Detector(run), read_history(run)
+    draw_curves(losses, evaluations).savefig(run / "curves.png")
+    if evaluations:
+        kinds = {
+            kind: title for kind, title in KINDS.items() if f"coco/{kind}_mAP" in evaluations[0]
+        }
+        best = max(evaluations, key=lambda record: record[f"coco/{list(kinds)[-1]}_mAP"])
+        by_class = {
+            f"{title} AP": [best.get(f"coco/{kind}_AP_{name}", -1) for name in detector.classes]
+            for kind, title in kinds.items()
+        }
+        draw_class_ap(detector.classes, by_class).savefig(run / "ap_by_class.png")
+        cells = [
+            [f"{ap:.3f}" if ap >= 0 else "not in val" for ap in aps] for aps in by_class.values()
+        ]
+        console.print(f"\nThe best epoch is {best['step']}:")
+        print_table(["Class", *by_class], zip(detector.classes, *cells, strict=True))
+    (run / "samples").mkdir(exist_ok=True)
+    for prediction in detector(samples):
+        save_picture(
+            prediction, detector.classes, run / "samples" / f"{Path(prediction.path).stem}.jpg"
+        )
+    console.print(f"Checkpoint: {run_checkpoint(run)}")
+    console.print(f"Pictures:   {run}/curves.png, ap_by_class.png and samples/")
+    console.print(f"Next:       {shlex.join(['mmdet-ext', 'predict', str(run), samples[0]])}")
