@@ -27,7 +27,7 @@ setup: $(READY)
 $(READY): setup.py constraints.txt
 	$(PYTHON) tools/install_mmcv.py --check
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[stack,dev]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[stack,onnx,dev]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || { \
 	  $(BIN)/python -m pip uninstall --yes opencv-python && \
 	  $(BIN)/python -m pip install --force-reinstall --no-deps opencv-python-headless; }

@@ -43,7 +43,8 @@ setup(
             "opendatalab<0.0.10",  # later ones pull in openxlab, which downgrades torch
             "setuptools<81",  # mim and mmengine import pkg_resources
         ],
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff", "types-PyYAML"],
+        "onnx": ["onnx", "onnxruntime"],
+        "dev": ["build", "hypothesis", "import-linter", "mypy", "pytest", "ruff", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": [

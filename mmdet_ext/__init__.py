@@ -13,7 +13,7 @@ def register() -> None:
     require_stack()
     from mmengine.logging import print_log
 
-    from mmdet_ext import checkpoints, models  # noqa: F401
+    from mmdet_ext import checkpoints, engine, models  # noqa: F401
     from mmdet_ext.data import crop, dataset, metric  # noqa: F401
     from mmdet_ext.registry import REPLACED
 

@@ -1,6 +1,5 @@
 # The runtime and schedule of the small configs: AdamW with a short warm-up and cosine decay.
-_base_ = "mmdet::_base_/default_runtime.py"
-custom_imports = dict(imports=["mmdet_ext"])
+_base_ = ["mmdet::_base_/default_runtime.py", "plugin.py"]
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=8, val_interval=8)
 val_cfg = dict(type="ValLoop")

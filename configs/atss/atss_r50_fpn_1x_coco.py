@@ -1,2 +1,1 @@
-_base_ = "mmdet::atss/atss_r50_fpn_1x_coco.py"
-custom_imports = dict(imports=["mmdet_ext"])
+_base_ = ["mmdet::atss/atss_r50_fpn_1x_coco.py", "../_base_/plugin.py"]

@@ -1,3 +1,1 @@
-_base_ = "mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py"
-
-custom_imports = dict(imports=["mmdet_ext"])
+_base_ = ["mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py", "../_base_/plugin.py"]

@@ -65,9 +65,11 @@ def test_a_step_and_a_prediction(path, device, no_compiled_mmcv):
     ],
 )
 def test_the_coco_recipes_are_mmdets(ours, stock):
+    plugin = ("_scope_", *Config.fromfile(ROOT / "configs/_base_/plugin.py"))
+
     def plain(value):
         if isinstance(value, dict):
-            return {k: plain(v) for k, v in value.items() if k not in ("_scope_", "custom_imports")}
+            return {k: plain(v) for k, v in value.items() if k not in plugin}
         return [plain(v) for v in value] if isinstance(value, list | tuple) else value
 
     assert plain(Config.fromfile(ROOT / "configs" / ours).to_dict()) == plain(

@@ -29,6 +29,7 @@ from mmdet_ext.models.corner.losses import stack_losses
 from mmdet_ext.models.corner.settings import Decoding
 from mmdet_ext.models.frame import Frame
 from mmdet_ext.models.unpack import batch_truth, crowd_regions
+from mmdet_ext.models.whole_weights import WholeWeights
 from mmdet_ext.ops.cells import Branch, all_cells, as_maps, neighbourhood, read_at
 from mmdet_ext.registry import replaces_stock
 
@@ -37,7 +38,7 @@ Stack = dict[str, KeypointMaps]  # by the keypoint's prefix
 
 
 @replaces_stock(MODELS)
-class CentripetalHead(BaseDenseHead):
+class CentripetalHead(WholeWeights, BaseDenseHead):
     """Takes the arguments of mmdet's head of this name, and has its parameters in their order.
 
     Args beyond stock's:
@@ -212,6 +213,7 @@ class CentripetalHead(BaseDenseHead):
     def _detect(
         self, maps: Stack, metas: Iterable[Config], rescale: bool, with_nms: bool
     ) -> list[InstanceData]:
+        self.require_whole_weights()
         settings = Decoding.read(self.test_cfg)
         return [finish(*image, settings, rescale, with_nms) for image in self.pairs(maps, metas)]
 

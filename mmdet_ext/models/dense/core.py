@@ -17,6 +17,7 @@ from mmdet_ext.functional.dense.targets import Positives, Sampling, Targets
 from mmdet_ext.models.dense import parts
 from mmdet_ext.models.nms import suppress
 from mmdet_ext.models.unpack import batch_truth, crowd_regions
+from mmdet_ext.models.whole_weights import WholeWeights
 
 Levels = Sequence[Tensor]
 OPTIONS = ("in_gt_box", "ignore_crowds", "positive_for_every_box")
@@ -31,7 +32,7 @@ class Conventions(NamedTuple):
     skips_padding: bool  # priors in a batch's padding are left out
 
 
-class DenseCore(BaseDenseHead):
+class DenseCore(WholeWeights, BaseDenseHead):
     """Goes before a stock head among the bases, which supplies the layers and components.
 
     Args that it adds to each head:
@@ -213,6 +214,7 @@ class DenseCore(BaseDenseHead):
         rescale: bool = False,
         with_nms: bool = True,
     ) -> list[InstanceData]:
+        self.require_whole_weights()
         regression = self.regression()
         sigmoid = self.use_sigmoid_cls and not getattr(self.loss_cls, "custom_cls_channels", False)
         if not (regression and sigmoid and parts.lattice_of(self.prior_generator)):
