@@ -2,10 +2,20 @@
 
 import os
 from functools import cache
+from pathlib import Path
 
 from mmdet_ext.stack import require_stack
 
 __version__ = "0.1.0"
+
+
+def config_path(name: str) -> str:
+    """Where a shipped config is, given its path under ``configs/``; for a config's ``_base_``."""
+    package = Path(__file__).parent
+    folder = next(p for p in (package / "configs", package.parent / "configs") if p.is_dir())
+    if not (folder / name).is_file():
+        raise FileNotFoundError(f"mmdet_ext ships no config {name!r}. Its configs are in {folder}.")
+    return str(folder / name)
 
 
 @cache

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from mmcv.transforms import Compose
@@ -71,16 +71,20 @@ class Detector:
         for start in range(0, len(files), batch_size):
             yield from self._batch(files[start : start + batch_size])
 
+    def prepare(self, file: str) -> dict[str, Any]:
+        """An image file after the test pipeline."""
+        read_facts(file)
+        return self.pipeline(dict(img_path=file, img_id=0))
+
     @torch.no_grad()
     def _batch(self, files: list[str]) -> list[Prediction]:
         predictions, by_shape = {}, defaultdict(list)
         for file in files:
             try:
-                read_facts(file)
+                packed = self.prepare(file)
             except DataError as error:
                 predictions[file] = Prediction(file, None, str(error))
                 continue
-            packed = self.pipeline(dict(img_path=file, img_id=0))
             # Padding would let an image's neighbours in the batch change its result.
             by_shape[packed["inputs"].shape].append(packed)
         for group in by_shape.values():

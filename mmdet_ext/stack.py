@@ -4,10 +4,12 @@ import importlib
 import importlib.metadata
 import importlib.util
 
+from mmdet_ext.errors import UserError
+
 INSTALLER = "mmdet-ext-install-mmcv"
 
 
-class StackError(RuntimeError):
+class StackError(UserError, RuntimeError):
     """Not an ImportError, which mmengine would bury under its own advice about PYTHONPATH."""
 
 

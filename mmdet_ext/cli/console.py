@@ -25,13 +25,17 @@ def with_progress(items: Iterable, total: int, title: str) -> Iterable:
     )
 
 
-def unused_name(name: str, *patterns: str) -> str:
-    """``name``, or with a number after it, such that no path of the patterns exists."""
+def unused_name(name: str, *places: tuple[str | Path, str]) -> str:
+    """``name``, or with a number after it, that is free in each place: a folder and an ending."""
     names = (name if number == 1 else f"{name}_{number}" for number in count(1))
-    return next(n for n in names if not any(Path(p.format(n)).exists() for p in patterns))
+    return next(n for n in names if not any(Path(f, n + end).exists() for f, end in places))
+
+
+def unused_path(folder: str | Path, name: str, ending: str = "") -> Path:
+    return Path(folder, unused_name(name, (folder, ending)) + ending)
 
 
 def new_folder(parent: str, name: str) -> Path:
-    folder = Path(parent, unused_name(name, f"{parent}/{{}}"))
+    folder = unused_path(parent, name)
     folder.mkdir(parents=True)
     return folder

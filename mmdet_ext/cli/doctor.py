@@ -22,13 +22,13 @@ def _device_faults() -> list[str]:
     from mmcv.ops import nms
 
     gpu = torch.cuda.is_available()
-    console.print(
-        f"Device: {torch.cuda.get_device_name() if gpu else f'CPU, {torch.get_num_threads()} threads'}"
-    )
+    device = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
+    console.print(f"Device: {device}")
     faults = []
     if not gpu and shutil.which("nvidia-smi") and not torch.version.cuda:
         faults.append(
-            "There is an NVIDIA driver, but torch has no CUDA. Run: pip install --force-reinstall torch torchvision"
+            "There is an NVIDIA driver, but torch has no CUDA. "
+            "Run: pip install --force-reinstall torch torchvision"
         )
     boxes = torch.tensor([[0.0, 0.0, 1.0, 1.0]], device="cuda" if gpu else "cpu")
     for name, op, mend in [

@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -79,9 +80,9 @@ def _rules(head: DenseCore) -> dict[str, Rule]:
     assert lattice is not None
     points = lattice._replace(first_cell=lattice.first_cell[:, :1])
     limits = [-1, *(8.0 * stride for stride, _ in lattice.strides[:-1]), 1e8]
-    ranges = list(zip(limits, limits[1:], strict=False))
+    ranges = list(pairwise(limits))
     return {
-        "This config": (head.sampling(), lattice),
+        "This config": (head.sampling_rule(), lattice),
         "ATSS": (Sampling(selection.AdaptiveSelection(9 * head.num_base_priors)), lattice),
         "IoU thresholds": (Sampling(selection.IoUSelection(0.5, 0.4, 0)), lattice),
         "Spatial and scale": (Sampling(selection.SpatialScaleSelection(ranges)), points),

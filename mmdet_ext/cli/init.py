@@ -13,16 +13,11 @@ from mmdet_ext.cli.console import unused_name
 from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.source import Source, refuse
 
-PACKAGE = Path(mmdet_ext.__file__).parent
-CONFIGS = next(p for p in (PACKAGE / "configs", PACKAGE.parent / "configs") if p.is_dir())
 SMALL_BOX = 10  # pixels; the input grows, up to twice its usual side, to keep most boxes above it
 
 TEMPLATE = """\
 # Written by `mmdet-ext init`. `mim train mmdet` runs it, from any folder.
-_base_ = [
-    {model_base!r},
-    {data_base!r},
-]
+_base_ = {base!r}  # the rest of the settings; keep the two files together
 
 source = {source!r}
 classes = {classes!r}
@@ -41,7 +36,9 @@ test_pipeline = [load, resize, dict(type="LoadAnnotations"), pack]
 
 files = dict(source=source, seed={seed}, metainfo=dict(classes=classes))
 train_dataloader = dict(
-    batch_size={plan.batch}, num_workers={plan.workers}, dataset=dict(**files, pipeline=train_pipeline)
+    batch_size={plan.batch},
+    num_workers={plan.workers},
+    dataset=dict(**files, pipeline=train_pipeline),
 )
 val_dataloader = dict(dataset=dict(**files, pipeline=test_pipeline))
 val_evaluator = dict(source=source, seed={seed}, metric={metric!r}, classwise=True)
@@ -49,11 +46,14 @@ test_dataloader, test_evaluator = val_dataloader, val_evaluator
 
 train_cfg = dict(max_epochs={plan.epochs}, val_interval={val_interval})
 default_hooks = dict(
-    checkpoint=dict(interval={save_interval}, save_best="coco/{metric[0]}_mAP"), logger=dict(interval=10)
+    checkpoint=dict(interval={save_interval}, save_best="coco/{metric[0]}_mAP"),
+    logger=dict(interval=10),
 )
 """
 MASK_HEAD = """
-    mask_head=dict(type="FCNMaskHead", in_channels=32, conv_out_channels=16, num_classes=len(classes)),
+    mask_head=dict(
+        type="FCNMaskHead", in_channels=32, conv_out_channels=16, num_classes=len(classes)
+    ),
     train_cfg=dict(mask_regions=24),"""
 
 
@@ -87,16 +87,22 @@ def make_plan(source: Source, corners: bool, gpu: bool) -> Plan:
 def write_config(
     data: str, source: Source, model: str, masks: bool, seed: int, epochs: int | None, gpu: bool
 ) -> Path:
-    """Write a new config in the current folder, under a name that no run has."""
+    """Write a new config in the current folder, under a name that no run has.
+
+    Its base is a copy, so that it means the same wherever and whichever mmdet_ext is installed.
+    """
+    from mmengine import Config
+
     corners, path = model == "centripetalnet", Path(os.path.abspath(os.path.expanduser(data)))
     plan = make_plan(source, corners, gpu)
     plan = plan._replace(epochs=epochs or plan.epochs)
     count = plan.detections
     limits = f"corner_topk={count}, max_pairs={10 * count}" if corners else f"nms_pre={10 * count}"
-    refuse(unsafe_text(str(Path.cwd()), [str(Path.cwd()), str(CONFIGS)]))
+    refuse(unsafe_text(str(Path.cwd()), [str(Path.cwd())]))
+    stem = re.sub(r"[^\w-]+", "_", path.stem) + f"_{model}" + "_mask" * masks
+    name = unused_name(stem, (".", ".py"), (".", "_base.py"), ("runs", ""))
     text = TEMPLATE.format(
-        model_base=str(CONFIGS / model / f"_{model}_r18.py"),
-        data_base=str(CONFIGS / "_base_/datasets/folder.py"),
+        base=f"{name}_base.py",
         source=str(path),
         classes=source.classes,
         plan=plan,
@@ -108,8 +114,9 @@ def write_config(
         val_interval=math.ceil(plan.epochs / 4),
         save_interval=math.ceil(plan.epochs / 12),
     )
-    stem = re.sub(r"[^\w-]+", "_", path.stem) + f"_{model}" + "_mask" * masks
-    config = Path(unused_name(stem, "{}.py", "runs/{}") + ".py")
-    with config.open("x", encoding="utf-8") as file:
-        file.write(text)
-    return config
+    base = {}
+    for part in (f"{model}/_{model}_r18.py", "_base_/datasets/folder.py"):
+        base |= Config.fromfile(mmdet_ext.config_path(part)).to_dict()
+    Config(base).dump(f"{name}_base.py")
+    Path(f"{name}.py").write_text(text, encoding="utf-8")
+    return Path(f"{name}.py")

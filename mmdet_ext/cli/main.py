@@ -11,11 +11,10 @@ import click
 
 import mmdet_ext
 from mmdet_ext.cli.check import check_config, check_data, conclude
-from mmdet_ext.cli.console import console
+from mmdet_ext.cli.console import console, new_folder
 from mmdet_ext.cli.doctor import doctor
 from mmdet_ext.cli.init import write_config
-from mmdet_ext.data.records import DataError
-from mmdet_ext.stack import StackError
+from mmdet_ext.errors import UserError
 
 EXISTING = click.Path(exists=True)
 POSITIVE = click.IntRange(1)
@@ -26,7 +25,7 @@ class Commands(click.Group):
         warnings.filterwarnings("ignore", module=r"(mmdet|mmengine|mmcv|torch|importlib)(\.|$)")
         try:
             return super().invoke(ctx)
-        except (DataError, StackError, OSError) as error:
+        except (UserError, OSError) as error:
             raise click.ClickException(str(error)) from error
 
 
@@ -103,7 +102,6 @@ def train(data: str, resume: bool, **options: Any) -> None:
         conclude(check_config(data, images=True))
     config = Path(data) if resume or data.endswith(".py") else checked_config(data, **options)
     mmdet_ext.register()
-    from mmdet_ext.cli.console import new_folder
     from mmdet_ext.cli.train import train
     from mmdet_ext.predict import run_config
 
@@ -137,6 +135,17 @@ def explain(**arguments: Any) -> None:
     from mmdet_ext.cli.explain import explain
 
     explain(**arguments)
+
+
+@main.command()
+@click.argument("run", type=click.Path(exists=True, file_okay=False))
+@click.argument("images", nargs=-1, type=EXISTING)
+def export(**arguments: Any) -> None:
+    """Write the best checkpoint of RUN as ONNX, checked on IMAGES or on 20 of its val images."""
+    mmdet_ext.register()
+    from mmdet_ext.cli.export import export
+
+    export(**arguments)
 
 
 @main.command("doctor")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mmcv
 
-from mmdet_ext.cli.console import console, new_folder, unused_name, with_progress
+from mmdet_ext.cli.console import console, new_folder, unused_path, with_progress
 from mmdet_ext.data.metric import coco_results
 from mmdet_ext.data.records import DataError
 from mmdet_ext.predict import Detector, Prediction, image_files
@@ -34,9 +34,8 @@ def predict(run: str, images: Sequence[str], score: float, batch_size: int, pict
         listed.append(dict(id=len(listed) + 1, file_name=prediction.path))
         results += coco_results(prediction.found, len(listed))
         if pictures:
-            pattern = str(folder).replace("{", "{{").replace("}", "}}") + "/{}.jpg"
-            name = unused_name(Path(prediction.path).stem, pattern)
-            save_picture(prediction, detector.classes, folder / f"{name}.jpg", score)
+            file = unused_path(folder, Path(prediction.path).stem, ".jpg")
+            save_picture(prediction, detector.classes, file, score)
     categories = [dict(id=id_, name=name) for id_, name in enumerate(detector.classes, 1)]
     (folder / "results.json").write_text(json.dumps(results))
     (folder / "ids.json").write_text(json.dumps(dict(images=listed, categories=categories)))

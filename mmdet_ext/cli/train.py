@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
+from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from rich.progress import Progress
 
@@ -25,25 +26,31 @@ class ProgressHook(Hook):
         self.progress, self.task = progress, progress.add_task("Starting", total=None)
 
     def after_train_iter(self, runner: Runner, batch_idx: int, *_: Any, **named: Any) -> None:
-        text = f"Epoch {runner.epoch + 1}/{runner.max_epochs}, loss {float(named['outputs']['loss']):.2f}"
+        loss = named["outputs"]["loss"].item()
+        text = f"Epoch {runner.epoch + 1}/{runner.max_epochs}, loss {loss:.2f}"
         self.progress.update(
             self.task, description=text, completed=runner.iter + 1, total=runner.max_iters
         )
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         figures = [
-            f"{title} AP {metrics[f'coco/{kind}_mAP']:.3f}, AP50 {metrics[f'coco/{kind}_mAP_50']:.3f}"
+            f"{title} AP {metrics[key]:.3f}, AP50 {metrics[f'{key}_50']:.3f}"
             for kind, title in KINDS.items()
-            if f"coco/{kind}_mAP" in metrics
+            if (key := f"coco/{kind}_mAP") in metrics
         ]
         console.print(f"Epoch {runner.epoch}/{runner.max_epochs}: {'; '.join(figures)}")
 
 
 def train(config_file: Path, run: Path, resume: bool) -> None:
     config = load_config(config_file)
-    config.merge_from_dict(dict(work_dir=str(run.resolve()), resume=resume, load_from=None))
+    config.merge_from_dict(dict(work_dir=str(run.resolve()), resume=resume))
+    if resume and (run / "last_checkpoint").exists():
+        # mmengine stored its whole path, which is wrong once the run has been moved.
+        config.load_from = str(run / Path((run / "last_checkpoint").read_text()).name)
+    elif resume:  # it stopped before its first checkpoint
+        config.resume = False
     level, config.log_level = config.get("log_level", "INFO"), "ERROR"  # while it prints the config
-    runner = Runner.from_cfg(config)
+    runner = RUNNERS.build(config) if "runner_type" in config else Runner.from_cfg(config)
     for handler in runner.logger.handlers:
         if isinstance(handler, logging.FileHandler):
             handler.setLevel(level)
@@ -53,6 +60,9 @@ def train(config_file: Path, run: Path, resume: bool) -> None:
     with Progress(console=console, transient=True) as progress:
         runner.register_hook(ProgressHook(progress))
         runner.train()
+        evaluated = [record["step"] for record in read_history(run)[1]]
+        if runner.epoch not in evaluated:  # it stopped between its last checkpoint and evaluation
+            runner.val_loop.run()
     dataset = runner.val_dataloader.dataset
     samples = [dataset.get_data_info(i)["img_path"] for i in range(min(SAMPLES, len(dataset)))]
     report(run, samples)

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from mmdet_ext.data.records import DataError, clean_name
@@ -92,7 +93,7 @@ class Folder:
 
         def fit(path: str) -> tuple[int, ...]:
             parts = parts_of(path)
-            tail = len(os.path.commonprefix([parts[-2::-1], wanted[-2::-1]]))  # type: ignore[arg-type]
+            tail = sum(takewhile(bool, map(str.__eq__, parts[-2::-1], wanted[-2::-1])))
             same_split = self.split_of(os.path.dirname(path)) == self.split_of(source)
             folders = len(set(parts[:-1]) & set(parts_of(source)[:-1]))
             photo = "segmentation" not in parts[-2] and "mask" not in parts[-2]

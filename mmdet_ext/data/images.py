@@ -13,6 +13,7 @@ from mmdet_ext.data.records import DataError, Image, Problem, Split
 ORIENTATION = 0x0112  # EXIF; from 5 on it swaps width and height
 UNREADABLE = (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError)
 DARK_16_BIT = 1 << 14
+ROTATED = "images with an EXIF rotation that their boxes may not follow; save them without it"
 
 
 class Facts(NamedTuple):
@@ -80,8 +81,7 @@ def image_problems(split: Split, track: Callable[[Iterable, int], Iterable]) -> 
             # Only a size that the rotation changes shows which way the labeller saw the image.
             proved = facts.orientation >= 5 and width != height and stated == facts.size
             if facts.orientation > 1 and not (proved or split.sizes_from_images):
-                text = "images with an EXIF rotation that their boxes may not follow; save them without it"
-                found[text].append(image.name)
+                found[ROTATED].append(image.name)
             elif stated != facts.size:
                 sizes = f"{width}x{height}, stated as {image.width}x{image.height}"
                 found["images of another size than stated"].append(f"{image.name} ({sizes})")

@@ -116,7 +116,8 @@ class FastCocoMetric(BaseMetric):
             if paths != [sample.get("img_path")]:
                 raise ValueError(
                     f"{sample.get('img_path')} is not image {sample['img_id']} of the {self.split} "
-                    f"split of {self.source}. Give the metric the data set's source, split and seed."
+                    f"split of {self.source}. Give the metric the data set's source, split "
+                    "and seed."
                 )
             self.results.append(coco_results(sample["pred_instances"], sample["img_id"]))
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -73,7 +74,7 @@ def _read_voc_file(path: str, folder: Folder) -> tuple[Image, list[_Object]] | N
             box = BoundingBox.from_xml(node).ltrb
         except AssertionError:
             box = NO_BOX
-        except ParsingError:
+        except (ParsingError, ValueError):
             raise DataError(
                 f"{path}: object {number} needs a name, and four numbers in bndbox."
             ) from None
@@ -144,6 +145,8 @@ def read_yolo(folder: Folder) -> Split | None:
     classes = _yolo_classes(folder)
     if classes is None:
         return None
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+        raise DataError(f"{folder.root} gives the class {repeated[0]!r} two numbers.")
     labels: dict[str, str] = {}
     orphans = []
     for path in folder.ending(".txt"):
@@ -172,9 +175,7 @@ def read_yolo(folder: Folder) -> Split | None:
         Problem(folder.root, "images without labels, taken as background", bare),
     ]
     problems = [problem for problem in problems if problem.items]
-    return _join(
-        folder, list(dict.fromkeys(classes)), rows, sizes_from_images=True, problems=problems
-    )
+    return _join(folder, classes, rows, sizes_from_images=True, problems=problems)
 
 
 def splits_of_images(folder: Folder, images: Sequence[Image]) -> list[str | None]:

@@ -80,7 +80,9 @@ class CheckpointHook(stock.CheckpointHook):
             if (pointer := Path(drafts.work_dir, POINTER)).exists():
                 _publish(pointer, runner.work_dir)
             for path in drafts.outdated:
-                path.unlink()
+                # The copy of a run still knows the best checkpoint of the original.
+                if path.is_relative_to(Path(self.out_dir).resolve()):
+                    path.unlink()
             for folder in (runner.work_dir, self.out_dir):
                 shutil.rmtree(Path(folder, ASIDE), ignore_errors=True)
 

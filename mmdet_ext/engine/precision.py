@@ -13,8 +13,10 @@ from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
 from torch import nn
 
+from mmdet_ext.errors import UserError
 
-class DivergedError(FloatingPointError):
+
+class DivergedError(UserError, FloatingPointError):
     """Training cannot go on, since a loss or a weight is no longer a number."""
 
     def __init__(self, runner: Runner, finding: str) -> None:

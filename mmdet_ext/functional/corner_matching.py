@@ -55,15 +55,20 @@ def find_peaks(logits: Tensor, k: int, kernel: int) -> Peaks:
     return Peaks(score, index % classes, first_cell + index // classes)
 
 
+def could_pair(top_left: Corners, bottom_right: Corners, rows: slice) -> Tensor:
+    """For some top-left corners, the bottom-right ones of their class that span a box."""
+    possible = top_left.label[rows, None] == bottom_right.label
+    possible = possible & (top_left.score[rows, None] > 0) & (bottom_right.score > 0)
+    for low, high in zip(top_left.place, bottom_right.place, strict=True):
+        possible = possible & (low[rows, None] < high)
+    return possible
+
+
 def pair_corners(top_left: Corners, bottom_right: Corners, judge: Judge, limit: int) -> Detections:
-    """The best pairs that the judge accepts, among those of one class that span a box."""
+    """The best pairs that the judge accepts, among those that could pair."""
     found = []
     for rows in chunks(len(top_left.score), len(bottom_right.score)):
-        possible = top_left.label[rows, None] == bottom_right.label
-        possible &= (top_left.score[rows, None] > 0) & (bottom_right.score > 0)
-        for low, high in zip(top_left.place, bottom_right.place, strict=True):
-            possible &= low[rows, None] < high
-        i, j = possible.nonzero().T.contiguous()
+        i, j = could_pair(top_left, bottom_right, rows).nonzero().T.contiguous()
         first, second = top_left.at(i + rows.start), bottom_right.at(j)
         accepted, scores = judge(first, second)
         boxes = torch.cat([first.place, second.place]).T
@@ -113,8 +118,8 @@ def snap_to_centres(guesses: Tensor, labels: Tensor, centres: Corners) -> Tensor
 
 def best_centre_within(low: Tensor, high: Tensor, labels: Tensor, centres: Corners) -> Tensor:
     """The best score among the centres of each region's class that lie in it; 0 if none does."""
-    best = centres.score.new_zeros(len(labels))
+    best = [centres.score[:0]]
     for rows in chunks(len(labels), len(centres.label)):
         fits = is_within(centres.place[:, None], low[:, rows, None], high[:, rows, None])
-        best[rows] = (centres.score * (fits & (labels[rows, None] == centres.label))).amax(1)
-    return best
+        best.append((centres.score * (fits & (labels[rows, None] == centres.label))).amax(1))
+    return torch.cat(best)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mmdet_ext.errors import UserError
+
 
 class WholeWeights(nn.Module):
     """Goes before a head among the bases.
@@ -36,5 +38,5 @@ class WholeWeights(nn.Module):
         self._unfilled = None
 
 
-class CheckpointMismatchError(ValueError):
+class CheckpointMismatchError(UserError, ValueError):
     """Most often, the checkpoint was trained for another number of classes."""

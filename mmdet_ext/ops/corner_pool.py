@@ -20,6 +20,14 @@ def _scan_max_(values: Tensor, dim: int) -> Tensor:
     return values
 
 
+def _traceable_max(values: Tensor, dim: int) -> Tensor:
+    """The same without writing in place, and in the same steps for any line up to 4,096 long."""
+    lines = values.relu().transpose(0, dim)
+    for gap in (1 << power for power in range(12)):
+        lines = torch.cat([lines[:gap], lines[gap:].maximum(lines[:-gap])])
+    return lines.transpose(0, dim)
+
+
 class _RunningMax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, dim: int) -> Tensor:
@@ -49,6 +57,5 @@ def corner_pool(maps: Tensor, dim: int, sign: int) -> Tensor:
     """
     if sign == 0:
         return maps.amax(dim, keepdim=True).relu()
-    if sign < 0:
-        return _RunningMax.apply(maps, dim)
-    return _RunningMax.apply(maps.flip(dim), dim).flip(dim)
+    running_max = _traceable_max if torch.onnx.is_in_onnx_export() else _RunningMax.apply
+    return running_max(maps, dim) if sign < 0 else running_max(maps.flip(dim), dim).flip(dim)

@@ -33,9 +33,10 @@ def _sample(rows: Tensor, shape: torch.Size, cells: Tensor, field: Tensor) -> Te
         shifts.append(torch.stack([whole, whole + 1], 2).long())
     index, on_map = step(cells, shifts[0][:, :, None], shifts[1][..., None], shape)  # (N, T, 2, 2)
     share = shares[0][:, :, None] * shares[1][..., None] * on_map
-    return F.embedding_bag(
-        index.view(-1, 4), rows, per_sample_weights=share.view(-1, 4).to(rows.dtype), mode="sum"
-    )
+    index, share = index.view(-1, 4), share.view(-1, 4).to(rows.dtype)
+    if torch.onnx.is_in_onnx_export():  # which makes a loop of embedding_bag
+        return (share[:, None] @ rows[index])[:, 0]
+    return F.embedding_bag(index, rows, per_sample_weights=share, mode="sum")
 
 
 def deform_conv_at(maps: Tensor, field: Tensor, weight: Tensor, cells: Tensor) -> Tensor:

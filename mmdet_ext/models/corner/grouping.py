@@ -65,8 +65,9 @@ class CentripetalGrouping(Grouping):
         box = first.place, second.place
         share = matching.central_share(*box, settings.central_shares, settings.large_area)
         low, high = matching.central_region(*box, share)
-        agree = matching.is_within(first.code, low, high)
-        agree &= matching.is_within(second.code, low, high)
+        agree = matching.is_within(first.code, low, high) & matching.is_within(
+            second.code, low, high
+        )
         gap = CENTRE_GAPS[settings.centre_gap](second.code - first.code, high - low)
         score = (first.score + second.score) / 2
         if settings.distance_threshold is None:
@@ -141,9 +142,11 @@ class TripletGrouping(EmbeddingGrouping):
     ) -> tuple[Tensor, Tensor]:
         assert centres is not None
         close, score = super().judge(first, second, centres, settings)
-        box = first.place[:, close], second.place[:, close]
+        # A traced graph needs a fixed number of pairs.
+        which = (close | torch.onnx.is_in_onnx_export()).nonzero()[:, 0]
+        box = first.place[:, which], second.place[:, which]
         share = matching.central_share(*box, self.SHARES, self.LARGE_AREA)
-        centre = torch.zeros_like(score)
         region = matching.central_region(*box, share)
-        centre[close] = matching.best_centre_within(*region, first.label[close], centres)
-        return centre > 0, (2 * score + centre) / 3
+        best = matching.best_centre_within(*region, first.label[which], centres)
+        centre = torch.zeros_like(score).scatter(0, which, best)
+        return close & (centre > 0), (2 * score + centre) / 3

@@ -143,7 +143,10 @@ class CentripetalHead(WholeWeights, BaseDenseHead):
         # The code's branch looks at 3x3 adapted cells. Each is adapted once, however many
         # corners want it, so that no number of corners costs more than the dense form.
         near, on_map = neighbourhood(cells, 3, pooled.shape)
-        needed, index = near.unique(return_inverse=True)
+        if torch.onnx.is_in_onnx_export():  # a traced graph needs a fixed number of cells
+            needed, index = near.flatten(), torch.arange(near.numel()).view_as(near)
+        else:
+            needed, index = near.unique(return_inverse=True)
         features, shift, _ = self.adaption.at(layers, pooled, needed, sign)
         code = layers[self.grouping.branch].on_rows(features, index, on_map)
         return Readings(offset, None if shift is None else shift.index_select(0, index[:, 4]), code)

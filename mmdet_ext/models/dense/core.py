@@ -76,6 +76,10 @@ class DenseCore(WholeWeights, BaseDenseHead):
             return f"this {type(self.assigner).__name__}"
         return next((f"this {type(c).__name__}" for c, part in covered.items() if not part), None)
 
+    def predicts_on_core(self) -> bool:
+        sigmoid = self.use_sigmoid_cls and not getattr(self.loss_cls, "custom_cls_channels", False)
+        return bool(self.regression() and sigmoid and parts.lattice_of(self.prior_generator))
+
     def beyond_stock(self) -> dict[str, Any]:
         """The choices that stock's path would not honour, and whether each is made."""
         spatial = isinstance(self.assigner, parts.SpatialScaleSelection)
@@ -106,7 +110,7 @@ class DenseCore(WholeWeights, BaseDenseHead):
             )
         return inside
 
-    def sampling(self) -> Sampling:
+    def sampling_rule(self) -> Sampling:
         selection = parts.selection_of(self.assigner)
         if selection is None:
             raise ValueError(f"{type(self).__name__} cannot train without train_cfg.assigner.")
@@ -122,7 +126,7 @@ class DenseCore(WholeWeights, BaseDenseHead):
     ) -> tuple[Targets, Tensor, Tensor]:
         """A batch's targets, with the box (M, 4) and the label of each positive."""
         truths, metas, ignored = batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
-        sampling = self.sampling()
+        sampling = self.sampling_rule()
         truth = batch_truth(truths, metas, self.num_classes)
         crowds = crowd_regions(ignored) if self.ignore_crowds or sampling.ignore_iof_thr > 0 else []
         targets = sampling(pyramid, truth, len(truths), self._valid(pyramid, metas), crowds)
@@ -216,8 +220,7 @@ class DenseCore(WholeWeights, BaseDenseHead):
     ) -> list[InstanceData]:
         self.require_whole_weights()
         regression = self.regression()
-        sigmoid = self.use_sigmoid_cls and not getattr(self.loss_cls, "custom_cls_channels", False)
-        if not (regression and sigmoid and parts.lattice_of(self.prior_generator)):
+        if regression is None or not self.predicts_on_core():
             outputs = cls_scores, bbox_preds, score_factors
             return super().predict_by_feat(*outputs, batch_img_metas, cfg, rescale, with_nms)
         cfg = self.test_cfg if cfg is None else cfg

@@ -1,0 +1,1 @@
+"""ONNX in standard operators, for images of any size."""
