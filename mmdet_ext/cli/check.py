@@ -3,12 +3,11 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import mmdet_ext
+from mmdet_ext.cli.configs import inner_dataset, load_config
 from mmdet_ext.cli.console import console, print_table, with_progress
 from mmdet_ext.data import checks
 from mmdet_ext.data.files import Folder
@@ -76,21 +75,6 @@ def check_data(data: str, images: bool, masks: bool, seed: int = 0) -> tuple[Sou
     console.print(f"{data}: {source.format}{made}\n")
     describe(source.splits)
     return source, source.problems + file_problems(source.splits, images, masks)
-
-
-def load_config(path: str | Path) -> Any:
-    mmdet_ext.register()
-    from mmengine import Config, init_default_scope
-
-    init_default_scope("mmdet")
-    return Config.fromfile(path)
-
-
-def inner_dataset(loader: Any) -> Any:
-    dataset = loader.dataset
-    while "dataset" in dataset:
-        dataset = dataset.dataset
-    return dataset
 
 
 def check_config(path: str, images: bool) -> list[Problem]:

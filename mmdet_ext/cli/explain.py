@@ -9,11 +9,11 @@ from typing import Any
 
 import mmcv
 import torch
-from mmdet.registry import DATASETS, MODELS
+from mmdet.registry import MODELS
 from torch import Tensor
 
 from mmdet_ext import viz
-from mmdet_ext.cli.check import inner_dataset, load_config
+from mmdet_ext.cli.configs import build_records, inner_dataset, load_config
 from mmdet_ext.cli.console import console, new_folder, print_table, with_progress
 from mmdet_ext.data.records import DataError
 from mmdet_ext.functional.batch import BatchBoxes
@@ -39,7 +39,7 @@ def explain(target: str, checkpoint: str | Path | None, pictures: int) -> None:
             train_cfg=config.model.get("train_cfg"),
         )
     )
-    dataset = DATASETS.build(dict(inner_dataset(config.train_dataloader), pipeline=[]))
+    dataset = build_records(config.train_dataloader)
     images = [dataset.get_data_info(index) for index in range(len(dataset))]
     shown = [image for image in images if _truth(image, 1).boxes.numel()][:pictures]
     if isinstance(head, CentripetalHead):

@@ -5,9 +5,8 @@ import time
 from typing import Any
 
 import torch
-from mmdet.registry import DATASETS
 
-from mmdet_ext.cli.check import inner_dataset
+from mmdet_ext.cli.configs import build_records
 from mmdet_ext.cli.console import console, unused_path
 from mmdet_ext.export.graphs import ExportError, graph_of
 from mmdet_ext.functional.agreement import SAME_PIXELS, SAME_SCORE, disagreements
@@ -19,7 +18,7 @@ TOLERATED = 0.02  # of the detections: rounding tips some over a threshold or a 
 
 
 def _val_images(config: Any) -> list[str]:
-    dataset = DATASETS.build(dict(inner_dataset(config.test_dataloader), pipeline=[]))
+    dataset = build_records(config.test_dataloader)
     return [dataset.get_data_info(i)["img_path"] for i in range(min(IMAGES, len(dataset)))]
 
 

@@ -114,7 +114,7 @@ def write_config(
         val_interval=math.ceil(plan.epochs / 4),
         save_interval=math.ceil(plan.epochs / 12),
     )
-    base = {}
+    base: dict = {}
     for part in (f"{model}/_{model}_r18.py", "_base_/datasets/folder.py"):
         base |= Config.fromfile(mmdet_ext.config_path(part)).to_dict()
     Config(base).dump(f"{name}_base.py")

@@ -26,7 +26,8 @@ def predict(run: str, images: Sequence[str], score: float, batch_size: int, pict
         raise DataError(f"There are no images in {', '.join(images)}.")
     detector = Detector(run)
     folder = new_folder("predictions", Path(run).resolve().name)
-    results, listed = [], []
+    results: list[dict] = []
+    listed: list[dict] = []
     for prediction in with_progress(detector(files, batch_size), len(files), "Predicting"):
         if prediction.found is None:
             console.print(f"Error: {prediction.error}", style="red")

@@ -11,7 +11,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from rich.progress import Progress
 
-from mmdet_ext.cli.check import load_config
+from mmdet_ext.cli.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.cli.predict import save_picture
 from mmdet_ext.predict import Detector, run_checkpoint

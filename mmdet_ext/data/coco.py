@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mmdet_ext.data.files import MAX_JSON_BYTES, Folder, not_unicode, read_limited, to_text
+from mmdet_ext.data.files import MAX_JSON_BYTES, Folder, read_limited, to_text
 from mmdet_ext.data.records import DataError, Image, Problem, Split, clean_name, objects_array
 
 Id = int | float | str
@@ -55,10 +55,9 @@ def _decode(raw: bytes, path: str) -> _File:
             return decoder.decode(raw)
         except msgspec.DecodeError:
             return decoder.decode(NOT_A_NUMBER.sub(b"null", raw))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        to_text(raw, path)  # names the place, if the encoding is the cause
         raise DataError(f"{path} is not valid COCO JSON: {error}") from None
-    except UnicodeDecodeError as error:
-        raise not_unicode(path, error) from None
     except RecursionError:
         raise DataError(f"{path} is nested above the limit of about 1,000 levels.") from None
 
@@ -116,7 +115,7 @@ def read_coco(path: str, folder: Folder) -> Split | None:
 
     ids = [a.id for a in objects]
     links = chain((a.image_id for a in objects), (a.category_id for a in objects), ids)
-    if set(map(type, links)) - {int} or 0 in ids or len(np.unique(ids)) < len(ids):
+    if set(map(type, links)) - {int} or 0 in ids or len(set(ids)) < len(ids):
         problems.append(Problem(path, "has ids that are 0, repeated or text", trips_stock=True))
     if any(a.iscrowd is None for a in objects):
         problems.append(Problem(path, "has annotations without iscrowd", trips_stock=True))

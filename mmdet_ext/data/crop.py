@@ -84,4 +84,4 @@ def _visible(centre: np.ndarray, size: np.ndarray, extent: np.ndarray) -> Window
 
 
 def _holds(low: np.ndarray, high: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return ((points > low) & (points < high)).all(1)
+    return np.all((points > low) & (points < high), axis=1)

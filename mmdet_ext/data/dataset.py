@@ -8,7 +8,7 @@ from mmdet.registry import DATASETS
 
 from mmdet_ext.data import checks
 from mmdet_ext.data.coco import parse_mask
-from mmdet_ext.data.images import missing_images
+from mmdet_ext.data.images import image_problems, missing_images
 from mmdet_ext.data.records import DataError, Split
 from mmdet_ext.data.source import read_source, refuse
 
@@ -37,17 +37,21 @@ class FolderDataset(BaseDetDataset):
         source: The folder, or one COCO file.
         split: ``train``, ``val`` or ``test``.
         seed: Of the split that is made if the folder has no val.
+        check_images: Decode every image at the start, so that a bad one is named before training.
     """
 
-    def __init__(self, source: str, split: str, seed: int = 0, **kwargs: Any) -> None:
-        self.source, self.split, self.seed = source, split, seed
+    def __init__(
+        self, source: str, split: str, seed: int = 0, check_images: bool = True, **kwargs: Any
+    ) -> None:
+        self.source, self.split, self.seed, self.check_images = source, split, seed, check_images
         super().__init__(**kwargs)
 
     def load_data_list(self) -> list[dict]:
         classes = self.metainfo.get("classes", ())
         split, labels = load_split(self.source, self.split, self.seed, classes)
         masked = any(getattr(step, "with_mask", False) for step in self.pipeline.transforms)
-        refuse(missing_images(split) + (checks.missing_masks(split) if masked else []))
+        faults = image_problems(split) if self.check_images else missing_images(split)
+        refuse(faults + (checks.missing_masks(split) if masked else []))
         images: list[dict[str, Any]] = [
             dict(
                 img_id=id_,

@@ -40,12 +40,8 @@ def to_text(raw: bytes, path: str) -> str:
     try:
         return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        raise not_unicode(path, error) from None
-
-
-def not_unicode(path: str, error: UnicodeDecodeError) -> DataError:
-    near = error.object[max(error.start - 15, 0) : error.end + 15]
-    return DataError(f"{path} is not UTF-8, near {near!r}. Save it as UTF-8.")
+        near = error.object[max(error.start - 15, 0) : error.end + 15]
+        raise DataError(f"{path} is not UTF-8, near {near!r}. Save it as UTF-8.") from None
 
 
 def read_text(path: str) -> str:

@@ -58,7 +58,9 @@ def missing_images(split: Split) -> list[Problem]:
     )
 
 
-def image_problems(split: Split, track: Callable[[Iterable, int], Iterable]) -> list[Problem]:
+def image_problems(
+    split: Split, track: Callable[[Iterable, int], Iterable] = lambda results, count: results
+) -> list[Problem]:
     """Decode every image. ``track`` wraps the results, given their number, to show progress."""
 
     def inspect(image: Image) -> Facts | DataError:

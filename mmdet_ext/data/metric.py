@@ -123,7 +123,8 @@ class FastCocoMetric(BaseMetric):
 
     def compute_metrics(self, results: list[list[dict]]) -> dict[str, float]:
         assert self.truth is not None
-        truth, figures = as_coco(*self.truth, "segm" in self.kinds), {}
+        truth = as_coco(*self.truth, "segm" in self.kinds)
+        figures: dict[str, float] = {}
         for kind in self.kinds:
             found = [dict(result) for image in results for result in image]
             for result in found:  # loadRes takes the area from a box if there is one

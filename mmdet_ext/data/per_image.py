@@ -55,6 +55,20 @@ def _join(
     )
 
 
+def _voc_object(node: ElementTree.Element, number: int, path: str) -> _Object:
+    name = clean_name(node.findtext("name") or "")
+    try:
+        box = BoundingBox.from_xml(node).ltrb
+    except AssertionError:
+        box = NO_BOX
+    except (ParsingError, ValueError):
+        box = None
+    if box is None or not name:
+        raise DataError(f"{path}: object {number} needs a name, and four numbers in bndbox.")
+    difficult = (node.findtext("difficult") or "").strip().lower() in ("1", "true")
+    return _Object(f"object {number}", name, box, difficult)
+
+
 def _read_voc_file(path: str, folder: Folder) -> tuple[Image, list[_Object]] | None:
     try:
         root = ElementTree.fromstring(read_limited(path, MAX_TEXT_BYTES).lstrip())
@@ -68,20 +82,7 @@ def _read_voc_file(path: str, folder: Folder) -> tuple[Image, list[_Object]] | N
     name = os.path.basename(path)
     stated = (root.findtext("filename") or name).strip()
     found = folder.find_image(name, path, any_suffix=True) or folder.find_image(stated, path)
-    objects = []
-    for number, node in enumerate(root.iterfind("object"), 1):
-        try:
-            box = BoundingBox.from_xml(node).ltrb
-        except AssertionError:
-            box = NO_BOX
-        except (ParsingError, ValueError):
-            raise DataError(
-                f"{path}: object {number} needs a name, and four numbers in bndbox."
-            ) from None
-        difficult = (node.findtext("difficult") or "").strip().lower() in ("1", "true")
-        objects.append(
-            _Object(f"object {number}", clean_name(node.findtext("name")), box, difficult)
-        )
+    objects = [_voc_object(node, i, path) for i, node in enumerate(root.iterfind("object"), 1)]
     try:
         size = [round(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height")]
     except (ValueError, OverflowError) as error:

@@ -40,7 +40,7 @@ def _draw_picture(
 ) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:
     picture = cv2.resize(generator.uniform(0, 90, (4, 4, 3)), (SIDE, SIDE))
     taken = np.zeros((SIDE, SIDE), bool)
-    objects = []
+    objects: list[tuple[int, np.ndarray]] = []
     for _ in range(2 * MOST_SHAPES):
         width, height = generator.integers(*SIZES, size=2).tolist()
         x, y = generator.integers(0, (SIDE - width, SIDE - height)).tolist()
@@ -52,7 +52,7 @@ def _draw_picture(
         picture[mask] = generator.uniform(110, 255, 3)
         taken |= mask
         objects.append((label, mask))
-    picture += generator.normal(0, 6, picture.shape)
+    picture = picture + generator.normal(0, 6, picture.shape)
     return picture.clip(0, 255).astype(np.uint8), objects
 
 

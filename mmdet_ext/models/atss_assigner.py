@@ -41,6 +41,11 @@ class ATSSAssigner(BaseAssigner):
             was searched whole for some box).
     """
 
+    topk: int
+    alpha: float | None
+    iou_calculator: Any
+    ignore_iof_thr: float
+
     def __init__(
         self,
         topk: int,
@@ -158,7 +163,7 @@ class ATSSAssigner(BaseAssigner):
         return ignored
 
 
-def is_plain_iou(calculator: object) -> bool:
+def is_plain_iou(calculator: Any) -> bool:
     return type(calculator) is BboxOverlaps2D and calculator.dtype != "fp16"
 
 

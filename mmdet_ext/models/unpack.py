@@ -29,7 +29,8 @@ def batch_truth(truths: Sequence[InstanceData], metas: Sequence[dict], classes: 
     batch = BatchBoxes(torch.cat(boxes), labels, image.to(labels.device))
     bad = ~batch.boxes.isfinite().all(1) | (labels < 0) | (labels >= classes)
     if bad.any():
-        box, label, index = (field[0].tolist() for field in batch.only(bad))
+        first = batch.only(bad)
+        box, label, index = first.boxes[0].tolist(), int(first.labels[0]), int(first.image[0])
         raise ValueError(
             f"{metas[index].get('img_path', f'Image {index} of the batch')} has the box {box} with "
             f"label {label}. Coordinates must be finite, and labels from 0 to {classes - 1}: "

@@ -3,12 +3,13 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from mmengine.model import BaseModule
+from torch import Tensor
 
 from mmdet_ext.errors import UserError
 
 
-class WholeWeights(nn.Module):
+class WholeWeights(BaseModule):
     """Goes before a head among the bases.
 
     mmengine leaves a parameter of another shape as it was, with a warning. That suits fine-tuning

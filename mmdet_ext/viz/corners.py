@@ -167,17 +167,15 @@ def draw_shifts(seen: Inspection, score_thr: float = 0.3) -> Figure:
             width=0.003,
         )
     pairs, kept = (d.boxes[d.scores >= score_thr] for d in (seen.pairs, seen.kept))
-    box = kept.T.chunk(2)
+    box = kept.T[:2], kept.T[2:]
     share = central_share(*box, seen.settings.central_shares, seen.settings.large_area)
-    for boxes, colour, style in [
+    regions = torch.cat(central_region(*box, share)).T
+    layers: list[tuple[Tensor, str, dict]] = [
         (pairs, "orange", dict(linestyle="--")),
         (kept, "lime", dict(linewidth=2)),
-        (
-            torch.cat(central_region(*box, share)).T,
-            "lime",
-            dict(fill=True, facecolor="lime", alpha=0.3),
-        ),
-    ]:
+        (regions, "lime", dict(fill=True, facecolor="lime", alpha=0.3)),
+    ]
+    for boxes, colour, style in layers:
         for some in (boxes / seen.frame.scale.repeat(2)).tolist():
             draw_box(axes, some, colour, **style)
     return figure

@@ -37,7 +37,7 @@ def sigmoid_focal_loss(
     bounds = torch.searchsorted(prior, pyramid.start[1:]).tolist()
     parts = (some.tensor_split(bounds) for some in (image, prior, labels))
     taught = targets.taught.split(pyramid.priors.counts, 1)
-    total = 0
+    total = levels[0].new_zeros((), dtype=torch.float32)
     for start, logits, weight, image, prior, label in zip(
         pyramid.start, levels, taught, *parts, strict=True
     ):
@@ -48,7 +48,7 @@ def sigmoid_focal_loss(
         entries = ((image * anchors + anchor) * classes + label) * (height * width) + cell
         weight = weight.contiguous() * weights[0]
         total = total + focal_loss(logits, weight, entries, weights[1], gamma)
-    return total  # type: ignore[return-value]
+    return total
 
 
 def best_scores(

@@ -116,7 +116,7 @@ class CentripetalHead(WholeWeights, BaseDenseHead):
         """The layers of one kind of keypoint on one stack."""
         return {
             name.removeprefix(f"{kind}_"): module[stack]
-            for name, module in self.named_children()
+            for name, module in self._modules.items()
             if name.startswith(f"{kind}_")
         }
 

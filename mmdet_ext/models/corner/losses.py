@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from mmdet.models.losses import GaussianFocalLoss
 from torch import Tensor, nn
@@ -11,9 +12,7 @@ from mmdet_ext.models.corner.grouping import Grouping
 from mmdet_ext.models.corner.layers import KeypointMaps
 
 
-def heatmap_loss(
-    loss: nn.Module, logits: Tensor, target: Keypoints, taught: Tensor | None
-) -> Tensor:
+def heatmap_loss(loss: Any, logits: Tensor, target: Keypoints, taught: Tensor | None) -> Tensor:
     peaks = max(len(target.peaks), 1)
     if type(loss) is GaussianFocalLoss and loss.reduction == "mean":
         settings = (loss.alpha, loss.gamma), (loss.neg_weight, loss.pos_weight)
@@ -26,7 +25,8 @@ def heatmap_loss(
 def cell_loss(loss: nn.Module, predicted: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
     """The mean, over the kinds of keypoint, of the loss for one cell."""
     pairs = zip(predicted, wanted, strict=True)
-    return sum(loss(p.float(), w, avg_factor=max(len(w), 1)) for p, w in pairs) / len(wanted)
+    each = [loss(p.float(), w, avg_factor=max(len(w), 1)) for p, w in pairs]
+    return sum(each[1:], each[0]) / len(each)
 
 
 def stack_losses(

@@ -190,9 +190,8 @@ class DenseCore(WholeWeights, BaseDenseHead):
         split = (some.split(pyramid.priors.counts, 1) for some in (dense, weight))
         rows = (maps.by_prior(level.float(), self.cls_out_channels) for level in levels)
         each = zip(rows, *split, strict=True)
-        return sum(
-            loss(*(part.flatten(0, 1) for part in level), avg_factor=count) for level in each
-        )
+        losses = [loss(*(part.flatten(0, 1) for part in lv), avg_factor=count) for lv in each]
+        return sum(losses[1:], losses[0])
 
     def _box_loss(
         self, code: Tensor, pyramid: Pyramid, prior: Tensor, boxes: Tensor, weight: Tensor
@@ -214,7 +213,7 @@ class DenseCore(WholeWeights, BaseDenseHead):
         bbox_preds: Levels,
         score_factors: Levels | None = None,
         batch_img_metas: Sequence[dict] = (),
-        cfg: Mapping[str, Any] | None = None,
+        cfg: Any = None,
         rescale: bool = False,
         with_nms: bool = True,
     ) -> list[InstanceData]:

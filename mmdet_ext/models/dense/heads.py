@@ -78,6 +78,8 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         one_per_image=True, across_processes=True, least_box_weight=1, skips_padding=True
     )
 
+    scales: nn.ModuleList
+
     def __init__(
         self, *args: Any, loss_centerness: Any = CENTERNESS, with_scale: bool = True, **kwargs: Any
     ) -> None:

@@ -1,0 +1,116 @@
+"""Two processes on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from mmdet.models import dense_heads as stock_heads
+from mmdet.models.task_modules import ATSSAssigner as StockAssigner
+from mmdet.registry import MODELS
+from mmengine.registry import RUNNERS, init_default_scope
+from torch.nn.parallel import DistributedDataParallel
+
+from benchmarks.scenes import random_scene
+from tests import runs
+from tests.dense import RECIPES, padded_batch, settings_of
+from tests.support import assert_same_gradients, sample, stock_config, total
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def as_rank(rank, port, folder, work, arguments):
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), CUDA_VISIBLE_DEVICES="")
+    os.chdir(folder), torch.set_num_threads(1), init_default_scope("mmdet")
+    work(rank, *arguments)
+
+
+def in_two_processes(work, *arguments):
+    shared = free_port(), os.getcwd(), work, arguments
+    processes = [runs.PROCESSES.Process(target=as_rank, args=(r, *shared)) for r in (0, 1)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(120), process.kill()
+    assert [process.exitcode for process in processes] == [0, 0]
+
+
+class Loss(torch.nn.Module):
+    def __init__(self, head):
+        super().__init__()
+        self.head = head
+
+    def forward(self, features, samples):
+        return total(self.head.loss(features, samples))
+
+
+def compare_with_stock(rank, recipe):
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(0)
+    if recipe == "corner":
+        settings = dict(stock_config("centripetalnet/*.py").model.bbox_head, in_channels=8)
+    else:
+        settings = settings_of(recipe)
+    ours = MODELS.build(settings)
+    if recipe == "atss":
+        settings.train_cfg.assigner.type = StockAssigner
+    stock = MODELS.build(dict(settings, type=getattr(stock_heads, settings["type"])))
+    stock.init_weights(), ours.load_state_dict(stock.state_dict())
+    wrapped = [DistributedDataParallel(Loss(head)) for head in (ours, stock)]
+    for step, boxes in enumerate([(6, 2), (5, 0), (0, 0), (1, 3)]):  # in each process's image
+        torch.manual_seed(2 * step + rank)
+        scene = random_scene((64, 96), boxes[rank], 2 * step + rank)
+        batch = padded_batch([scene])
+        if recipe == "corner":
+            batch = [torch.randn(1, 8, 16, 24)] * 2, [sample((64, 96), scene.truth())]
+        for model in wrapped:
+            model.zero_grad(), model(*batch).backward()
+        assert_same_gradients(ours, stock, 1e-3)
+
+
+@pytest.mark.parametrize("recipe", [*RECIPES, "corner"])
+def test_gradients_equal_stocks_also_without_objects(recipe):
+    in_two_processes(compare_with_stock, recipe)
+
+
+def train_and_test(rank, model):
+    runner = runs.short_run(model, "two", trained=True, launcher="pytorch")
+    figures = runner.test()
+    batch = next(iter(runner.train_dataloader))
+    for one in batch["data_samples"] if rank else ():
+        one.gt_instances = one.gt_instances[:0]
+    alone = runner.build_model(runner.cfg.model)
+    alone.load_state_dict(runner.model.module.state_dict())
+    for module in (runner.model, alone):
+        torch.manual_seed(0)
+        data = alone.data_preprocessor(batch, True)
+        total(module.train()(**data, mode="loss")).backward()
+    for parameter in alone.parameters():
+        torch.distributed.all_reduce(parameter.grad.div_(2))
+    assert_same_gradients(runner.model.module, alone)
+    weights = runner.train().module.parameters()
+    torch.save([figures, torch.cat([w.flatten() for w in weights])], f"{rank}.pt")
+
+
+@pytest.mark.parametrize("model", runs.MODELS)
+def test_the_runner_averages_gradients_and_gives_one_process_s_ap(project, model):
+    in_two_processes(train_and_test, model)
+    (figures, first), (_, second) = (torch.load(f"{rank}.pt") for rank in (0, 1))
+    assert first.equal(second)
+    alone = RUNNERS.build(runs.stored_config(model, "one", trained=True)).test()
+    assert figures == pytest.approx(alone, abs=2e-3) and alone["coco/bbox_mAP_50"] > 0.2
+
+
+def test_mims_launcher(project):
+    runs.stored_config("atss", "run", train_cfg=dict(max_epochs=1)).dump("two.py")
+    launch = ["--launcher", "pytorch", "--gpus", "2", "--port", str(free_port())]
+    command = [sys.executable, "-m", "mim", "train", "mmdet", "two.py", *launch]
+    subprocess.run(command, check=True, timeout=200, env=os.environ | dict(CUDA_VISIBLE_DEVICES=""))
+    assert torch.load("run/epoch_1.pth")["meta"]["iter"] == 1  # 8 images, 4 in each process
