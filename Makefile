@@ -1,16 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 MODEL ?= atss
+IMAGE ?= cpu
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint bench setup
+.PHONY: demo test test-gpu lint bench bench-gpu setup check-install check-docker docker-train
 
 demo: $(READY)
 	$(BIN)/python -m mmdet_ext.cli.demo configs/$(MODEL)/$(MODEL)_demo.py
 
 test: $(READY)
 	$(BIN)/python -m pytest
+
+test-gpu: $(READY)
+	$(BIN)/python -m pytest -k cuda
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -21,15 +25,26 @@ lint: $(READY)
 bench: $(READY)
 	for part in assigner dense corner; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
 
+bench-gpu:
+	$(MAKE) bench ARGS="--device cuda $(ARGS)"
+
 setup: $(READY)
 
-# mmengine asks for the desktop build of OpenCV, which does not import on a bare server.
+# WAY is wheel, sdist, git, classic or onedl. Each makes a new environment outside the checkout.
+check-install:
+	tests/installs/check.sh $(WAY) $(PYTHON)
+
+check-docker:
+	$(PYTHON) tests/installs/dockerfile_in_chroot.py
+
+docker-train:
+	mkdir -p work_dirs
+	HOST_USER="$$(id -u):$$(id -g)" docker compose --file docker/compose.yaml run --build --rm \
+	  $(IMAGE) mim train mmdet $(CONFIG) $(ARGS)
+
 $(READY): setup.py constraints.txt
 	$(PYTHON) tools/install_mmcv.py --check
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[stack,onnx,dev]'
-	$(BIN)/python -c 'import cv2' 2>/dev/null || { \
-	  $(BIN)/python -m pip uninstall --yes opencv-python && \
-	  $(BIN)/python -m pip install --force-reinstall --no-deps opencv-python-headless; }
 	$(BIN)/mmdet-ext-install-mmcv
 	touch $@

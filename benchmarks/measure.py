@@ -23,7 +23,10 @@ def options(description: str) -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument("--only", default="", help="run the rows whose name matches this pattern")
     parser.add_argument("--record", action="store_true", help="update the results and the docs")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.device.startswith("cuda") and not torch.cuda.is_available():
+        parser.exit(message=f"{parser.prog}: skipped, since there is no GPU.\n")
+    return args
 
 
 def device_name(device: str) -> str:

@@ -11,10 +11,10 @@ from tests.support import ROOT
 FIXTURES = ROOT / "tests/fixtures"
 MODELS = ["atss", "fcos", "retinanet", "centripetalnet"]  # the last has a mask head
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["mmdet_ext", "torch._dynamo", __name__])
+PROCESSES.set_forkserver_preload(["mmdet_ext", "torch._dynamo"])
 
 
-def stored_config(model, work_dir, trained=False, **changes):
+def stored_config(model, work_dir, /, trained=False, **changes):
     """It reads shapes/ in the current folder."""
     config = Config.fromfile(FIXTURES / model / "config.py")
     config.merge_from_dict(dict(work_dir=str(work_dir), log_level="ERROR", **changes))

@@ -237,7 +237,19 @@ def build_into(cache: Path, architectures: str) -> Path:
         return wheel.replace(cache / wheel.name)
 
 
+def mend_opencv() -> None:
+    """mmengine asks for the desktop build of OpenCV, which does not import on a bare server."""
+    try:
+        run([sys.executable, "-c", "import cv2"])
+    except InstallError as error:
+        if is_installed("opencv-python") and "cannot open shared object file" in str(error):
+            say("OpenCV lacks a desktop library; installing its headless build over it")
+            headless = f"opencv-python-headless=={importlib.metadata.version('opencv-python')}"
+            run([*PIP, "install", "--force-reinstall", "--no-deps", headless])
+
+
 def install(cache_root: Path, cuda: str, force: bool) -> None:
+    mend_opencv()
     if not force:
         try:
             say(f"{run_an_op()} is installed and works; nothing to do")
@@ -256,6 +268,7 @@ def install(cache_root: Path, cuda: str, force: bool) -> None:
     say(f"installing {wheel}")
     run([*PIP, "uninstall", "--yes", *SHARE_THE_FOLDER])
     run([*PIP, "install", wheel])
+    mend_opencv()
     ops = f"CPU and CUDA ({architectures})" if architectures else "CPU"
     say(f"{run_an_op()} works with torch {torch.version}, with {ops} ops")
 

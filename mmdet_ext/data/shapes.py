@@ -1,6 +1,7 @@
 """A small generated data set of coloured shapes, with boxes and masks in COCO's format."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -70,3 +71,9 @@ def _describe(mask: np.ndarray) -> dict[str, Any]:
         iscrowd=0,
         segmentation=dict(size=encoded["size"], counts=encoded["counts"].decode()),
     )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or Path(sys.argv[1]).exists():
+        sys.exit("Usage: python -m mmdet_ext.data.shapes NEW_FOLDER")
+    write_shapes(Path(sys.argv[1]))

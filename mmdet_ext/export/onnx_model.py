@@ -22,6 +22,9 @@ from mmdet_ext.models.nms import suppress
 OPSET = 17
 OUTPUTS = Detections._fields
 
+# A standard operator that torch's exporter does not map.
+torch.onnx.register_custom_op_symbolic("aten::sinh", lambda graph, x: graph.op("Sinh", x), OPSET)
+
 
 def inputs_of(packed: dict[str, Any]) -> dict[str, Tensor]:
     """The graph's inputs, from what a test pipeline gives."""

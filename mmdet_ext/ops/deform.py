@@ -43,8 +43,9 @@ def deform_conv_at(maps: Tensor, field: Tensor, weight: Tensor, cells: Tensor) -
     """The convolution at cells (N,) whose taps are moved by the field (N, 2 * T)."""
     rows = as_rows(maps).to(torch.promote_types(maps.dtype, torch.float32)).contiguous()
     # A backward pass keeps all samples anyway, and would visit the whole map for each part.
-    size = max(len(cells), 1) if torch.is_grad_enabled() else CELLS_AT_ONCE
-    parts = zip(cells.split(size), field.split(size), strict=True)
+    count = max(len(cells), 1)
+    size = count if torch.is_grad_enabled() else CELLS_AT_ONCE
+    parts = ((cells[i : i + size], field[i : i + size]) for i in range(0, count, size))
     samples = (_sample(rows, maps.shape, *part).to(maps.dtype) for part in parts)
     return torch.cat([convolve_patches(patches, weight) for patches in samples])
 

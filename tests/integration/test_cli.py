@@ -93,13 +93,16 @@ def test_train_leaves_its_report_resumes_and_overwrites_nothing(project):
     for pattern in ("best_*.pth", "curves.png", "ap_by_class.png", "samples/val_0001.jpg"):
         assert len(list(run.glob(pattern))) == 1
 
-    first, copy = fingerprint(run), Path(shutil.copytree(run, "copy"))
+    def kept():  # mmengine goes on writing to the first log that a process opens
+        return [entry for entry in fingerprint(run) if entry[0].suffix != ".log"]
+
+    first, copy = kept(), Path(shutil.copytree(run, "copy"))
     (copy / "epoch_2.pth").unlink()
     (copy / "last_checkpoint").write_text(str(project / run / "epoch_1.pth"))
     output = cli("train", "--resume", copy)
     assert "Epoch 2/2" in output and "Epoch 1/2:" not in output
     assert f"{run}_2" in cli("train", "shapes_centripetalnet_mask.py")
-    assert (fingerprint(run), fingerprint("shapes")) == (first, before)
+    assert (kept(), fingerprint("shapes")) == (first, before)
 
 
 def test_predict_goes_on_past_an_unreadable_image(project):

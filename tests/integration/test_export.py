@@ -74,15 +74,17 @@ def test_an_image_with_nothing_to_find(project, model):
         ("TripletGrouping", "CrossStarAdaption"),
     ],
 )
-def test_corner_variants_with_a_border(grouping, adaption):
+def test_corner_variants_with_a_border(project, grouping, adaption):
+    trained = Detector(runs.FIXTURES / "centripetalnet", device="cpu")
     settings = runs.stored_config("centripetalnet", "run").model
     settings.bbox_head.update(grouping=dict(type=grouping), adaption=dict(type=adaption))
-    settings.update(mask_head=None, test_cfg=dict(central_shares=(3, 3), max_per_img=20))
+    settings.update(mask_head=None, test_cfg=dict(central_shares=(3, 3), score_thr=0.15))
     model = MODELS.build(settings)
-    for name, weight in model.named_parameters():
-        weight.data *= 5 if "heat" in name and name.endswith("1.conv.weight") else 1
-    images = [torch.rand(3, *size) * 255 for size in [(64, 64), (96, 128)]]
-    assert_same(model.eval(), images, border=(3, 60, 5, 60))
+    # Untrained heatmaps are nearly flat, so that rounding would choose their peaks.
+    weights = {k: v for k, v in trained.model.state_dict().items() if "dcn_offset" not in k}
+    weights |= {k.replace("tl_", "ct_"): v for k, v in weights.items()}
+    model.load_state_dict(weights, strict=False)
+    assert_same(model.eval(), some_images(trained), border=(3, 60, 5, 60))
 
 
 def test_other_heads_are_refused():

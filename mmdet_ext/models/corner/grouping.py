@@ -142,8 +142,8 @@ class TripletGrouping(EmbeddingGrouping):
     ) -> tuple[Tensor, Tensor]:
         assert centres is not None
         close, score = super().judge(first, second, centres, settings)
-        # A traced graph needs a fixed number of pairs.
-        which = (close | torch.onnx.is_in_onnx_export()).nonzero()[:, 0]
+        fixed = torch.onnx.is_in_onnx_export()  # a traced graph needs a fixed number of pairs
+        which = torch.arange(len(close)) if fixed else close.nonzero()[:, 0]
         box = first.place[:, which], second.place[:, which]
         share = matching.central_share(*box, self.SHARES, self.LARGE_AREA)
         region = matching.central_region(*box, share)

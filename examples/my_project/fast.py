@@ -1,0 +1,3 @@
+_base_ = "stock.py"
+
+custom_imports = dict(imports=["mmdet_ext"])
