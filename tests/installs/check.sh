@@ -35,7 +35,6 @@ into_a_working_stack() {
     (cd clone && python -m pytest --quiet --disable-warnings --tb=short tests/parity)
     python -m mmdet_ext.data.shapes shapes
     cp clone/examples/my_project/*.py .
-    sed -i "s/\"mmdet::/\"$1::/" stock.py
     mim train "$1" fast.py >log || { tail -n 30 log && false; }
     grep --extended-regexp 'replaces|Epoch\(' log
     mmdet-ext train shapes --epochs 1
@@ -60,7 +59,7 @@ classic)
 onedl)
     pip install --quiet --constraint clone/constraints.txt torch torchvision
     (cd clone && python -m tests.installs.build_onedl_mmcv)
-    pip install --quiet onedl-mmdetection onedl-mmengine onedl-mim
+    pip install --quiet onedl-mmdetection onedl-mim 'opendatalab<0.0.10'
     into_a_working_stack onedl-mmdetection
     ;;
 *)
