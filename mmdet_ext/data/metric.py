@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
+import msgspec
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from mmdet.registry import METRICS
@@ -35,7 +37,20 @@ def coco_results(found: Any, image_id: Any) -> list[dict[str, Any]]:
 
 
 def _encode(mask: Tensor) -> dict[str, Any]:
-    encoded = rle.encode(np.asfortranarray(mask.cpu().numpy().view(np.uint8)))
+    """COCO's run lengths, column by column. Only the mask's own box is transposed."""
+    pixels = mask.cpu().numpy().view(np.uint8)
+    height, width = pixels.shape
+    left, top, columns, rows = cv2.boundingRect(pixels)
+    part = np.zeros((columns, rows + 2), np.uint8)
+    part[:, 1:-1] = pixels[top : top + rows, left : left + columns].T
+    x, y = np.divmod(np.flatnonzero(part[:, 1:] != part[:, :-1]), rows + 1)
+    edges = (x + left) * height + y + top
+    if rows == height:  # a run that goes on in the next column has no edge there
+        edges, times = np.unique(edges, return_counts=True)
+        edges = edges[times == 1]
+    bounds = np.concatenate([[0], edges[edges < pixels.size], [pixels.size]])
+    counts = bounds[1:] - bounds[:-1]
+    encoded = rle.frPyObjects(dict(size=[height, width], counts=counts), height, width)
     return dict(size=encoded["size"], counts=encoded["counts"].decode())
 
 
@@ -119,18 +134,21 @@ class FastCocoMetric(BaseMetric):
                     f"split of {self.source}. Give the metric the data set's source, split "
                     "and seed."
                 )
-            self.results.append(coco_results(sample["pred_instances"], sample["img_id"]))
+            # As JSON: mmengine would visit every number of a list of dicts, and pickle them.
+            results = coco_results(sample["pred_instances"], sample["img_id"])
+            self.results.append(msgspec.json.encode(results))
 
-    def compute_metrics(self, results: list[list[dict]]) -> dict[str, float]:
+    def compute_metrics(self, results: list[bytes]) -> dict[str, float]:
         assert self.truth is not None
         truth = as_coco(*self.truth, "segm" in self.kinds)
         figures: dict[str, float] = {}
         for kind in self.kinds:
-            found = [dict(result) for image in results for result in image]
+            images = [msgspec.json.decode(image) for image in results]
+            found = [result for image in images for result in image]
             for result in found:  # loadRes takes the area from a box if there is one
                 result.pop("segmentation" if kind == "bbox" else "bbox", None)
             evaluation = COCOeval_faster(truth, truth.loadRes(found), kind)
-            evaluation.params.maxDets = [max(100, *map(len, results))]
+            evaluation.params.maxDets = [max(100, *map(len, images))]
             evaluation.run()
             figures |= dict(
                 zip((f"{kind}_{name}" for name in NAMES), evaluation.stats, strict=False)

@@ -5,6 +5,10 @@ import json
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -47,6 +51,14 @@ def test_the_same_figures_on_coco(data, tmp_path, kind):
     theirs.evaluate(), theirs.accumulate(), theirs.summarize()
     assert 0.02 < ours[f"{kind}_mAP"] < 0.9
     assert [ours[f"{kind}_{name}"] for name in NAMES] == np.round(theirs.stats[:6], 3).tolist()
+
+
+@given(arrays(bool, st.tuples(st.integers(1, 5), st.integers(1, 5))))
+def test_masks_are_encoded_as_pycocotools_does(mask):
+    found = dict(bboxes=torch.zeros(1, 4), scores=torch.ones(1), labels=torch.zeros(1).long())
+    (result,) = coco_results(found | dict(masks=torch.from_numpy(mask)[None]), 1)
+    theirs = rle.encode(np.asfortranarray(mask, np.uint8))
+    assert result["segmentation"] == dict(size=theirs["size"], counts=theirs["counts"].decode())
 
 
 def test_d11_crowded_images_score_1(data, tmp_path):
