@@ -11,9 +11,9 @@ from mmdet.models.task_modules import ATSSAssigner as StockAssigner
 from mmdet.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 
-import mmdet_ext  # noqa: F401
-from benchmarks.measure import options, peak_megabytes, report, side_by_side
+from benchmarks.measure import options, report
 from benchmarks.scenes import Scene, anchors, random_scene, read_scenes
+from mmdet_ext.timing import peak_megabytes, side_by_side
 
 SHAPES = [(800, 1344), (1344, 800), (768, 1344), (800, 1312), (1312, 800), (800, 1280)]
 

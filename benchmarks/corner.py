@@ -6,18 +6,18 @@ from functools import partial
 
 import torch
 from mmdet.models import CentripetalHead as StockHead
-from mmdet.models import CornerNet as StockDetector
 from mmdet.registry import MODELS
 from mmengine.hub import get_config
 from mmengine.registry import init_default_scope
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-import mmdet_ext  # noqa: F401
-from benchmarks.measure import Work, compare, options, predict, report, train_step
+from benchmarks.measure import compare, options, predict, report, train_step
 from benchmarks.scenes import Scene, random_scene, read_scenes
 from mmdet_ext.functional.corner_targets import keypoint_targets
+from mmdet_ext.models.twins import on_stock
 from mmdet_ext.models.unpack import batch_truth
+from mmdet_ext.timing import Work
 
 RECIPE = "mmdet::centripetalnet/centripetalnet_hourglass104_16xb6-crop511-210e-mstest_coco.py"
 RESNET = dict(
@@ -29,11 +29,8 @@ RESNET = dict(
 def twins(device: str, stacks: int = 2, **parts: dict) -> list[nn.Module]:
     """Our model and stock's, with the same weights."""
     model = dict(get_config(RECIPE).model) | parts
-    head = dict(model["bbox_head"], num_feat_levels=stacks)
-    ours, stock = (
-        MODELS.build(dict(model, type=detector, bbox_head=dict(head, type=kind))).to(device)
-        for detector, kind in [("CornerNet", "CentripetalHead"), (StockDetector, StockHead)]
-    )
+    model["bbox_head"] = dict(model["bbox_head"], num_feat_levels=stacks)
+    ours, stock = (MODELS.build(settings).to(device) for settings in (model, on_stock(model)))
     stock.load_state_dict(ours.state_dict())
     return [ours, stock]
 

@@ -13,9 +13,10 @@ from pathlib import Path
 import torch
 from mmdet.evaluation import CocoMetric
 
-from benchmarks.measure import options, report, seconds, side_by_side
+from benchmarks.measure import options, report
 from mmdet_ext.data.metric import FastCocoMetric
 from mmdet_ext.data.source import read_source
+from mmdet_ext.timing import seconds, side_by_side
 
 IMAGES, BOXES = 118_000, 860_000  # COCO train
 PEAK = """import atexit

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-from mmdet.models import dense_heads as stock_heads
-from mmdet.models.task_modules import ATSSAssigner as StockAssigner
 from mmdet.registry import MODELS
 from mmengine import Config
 from mmengine.registry import init_default_scope
@@ -14,8 +12,10 @@ from torch import Tensor, nn
 from torch.profiler import profile
 from torchvision.ops import box_iou
 
-from benchmarks.measure import ROOT, Work, backward, compare, options, predict, report, train_step
+from benchmarks.measure import ROOT, backward, compare, options, predict, report, train_step
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
+from mmdet_ext.models.twins import on_stock
+from mmdet_ext.timing import Work
 
 SHAPE, PADDED = (800, 1333), (800, 1344)
 FAMILIES = {"RetinaNet": "retinanet", "FCOS": "fcos", "ATSS": "atss"}
@@ -23,16 +23,11 @@ FAMILIES = {"RetinaNet": "retinanet", "FCOS": "fcos", "ATSS": "atss"}
 
 def twins(family: str, device: str, depth: int = 18) -> list[nn.Module]:
     """Our model, and stock's with stock's assigner, with the same weights."""
-    name, models = FAMILIES[family], []
-    for is_stock in (False, True):
-        model = Config.fromfile(ROOT / f"configs/{name}/{name}_r50_fpn_1x_coco.py").model
-        model.backbone.update(depth=depth, init_cfg=None)
-        model.neck.in_channels = [n // (4 if depth == 18 else 1) for n in model.neck.in_channels]
-        if is_stock:
-            model.bbox_head.type = getattr(stock_heads, model.bbox_head.type)
-            if family == "ATSS":
-                model.train_cfg.assigner.type = StockAssigner
-        models.append(MODELS.build(model).to(device))
+    name = FAMILIES[family]
+    model = Config.fromfile(ROOT / f"configs/{name}/{name}_r50_fpn_1x_coco.py").model
+    model.backbone.update(depth=depth, init_cfg=None)
+    model.neck.in_channels = [n // (4 if depth == 18 else 1) for n in model.neck.in_channels]
+    models = [MODELS.build(settings).to(device) for settings in (model, on_stock(model))]
     models[0].bbox_head.init_weights()
     models[1].load_state_dict(models[0].state_dict())
     return models

@@ -1,12 +1,11 @@
 """Light dense heads, and batches for them."""
 
 import torch
-from mmdet.models import dense_heads as stock_heads
-from mmdet.models.task_modules import ATSSAssigner as StockAssigner
 from mmdet.registry import MODELS
 from mmengine import Config, ConfigDict
 
 from benchmarks.scenes import STRIDES, map_sizes
+from mmdet_ext.models.twins import on_stock
 from tests.support import ROOT, sample
 
 RECIPES = {
@@ -36,9 +35,8 @@ def build(recipe, **changes):
 def twins(recipe, **changes):
     """Our head and stock's, on stock's assigner, with the same weights."""
     ours, settings = build(recipe, **changes), settings_of(recipe, **changes)
-    if settings.train_cfg.get("assigner", {}).get("type") == "ATSSAssigner":
-        settings.train_cfg.assigner.type = StockAssigner
-    stock = MODELS.build(dict(settings, type=getattr(stock_heads, settings.type)))
+    stock = MODELS.build(on_stock(settings))
+    assert type(stock).__module__.startswith("mmdet.")
     assert list(ours.state_dict()) == list(stock.state_dict())
     stock.load_state_dict(ours.state_dict())
     return ours, stock

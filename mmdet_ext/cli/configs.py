@@ -26,6 +26,6 @@ def build_records(loader: Any) -> Any:
     """A data loader's data set, for its annotations alone."""
     from mmdet.registry import DATASETS
 
-    settings = dict(inner_dataset(loader), pipeline=[])
+    settings: dict[str, Any] = dict(inner_dataset(loader), pipeline=[])
     quick = dict(check_images=False) if settings["type"] == "FolderDataset" else {}
     return DATASETS.build(settings | quick)

@@ -148,6 +148,18 @@ def export(**arguments: Any) -> None:
     export(**arguments)
 
 
+@main.command()
+@click.argument("config_file", metavar="CONFIG", type=click.Path(exists=True, dir_okay=False))
+@click.argument("checkpoint", required=False, type=EXISTING)
+@click.option("--batches", type=POSITIVE, default=2)
+def compare(**arguments: Any) -> None:
+    """Run a few batches through stock's classes and ours: the differences, time and memory."""
+    mmdet_ext.register()
+    from mmdet_ext.cli.compare import compare
+
+    compare(**arguments)
+
+
 @main.command("doctor")
 def doctor_command() -> None:
     """Report versions, device and ops, with the command that mends each fault."""

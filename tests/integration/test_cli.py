@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -142,6 +143,17 @@ def test_export(project):
     output = cli("export", "run")
     assert "On 7 images, 0 of" in output and "not the mask head" in output
     assert Path("run/model.onnx").stat().st_size > 10_000
+
+
+def test_compare(project):
+    config = Config.fromfile(FIXTURES / "atss/config.py")
+    assert "ignore_crowds" in cli("compare", config.filename, code=1)
+    del config.model.bbox_head.ignore_crowds, config.model.bbox_head.positive_for_every_box
+    config.dump("plain.py")
+    output = cli("compare", "plain.py", FIXTURES / "atss/epoch_8.pth")
+    assert re.search(r"\b0 of [1-9]\d* detections differ", output)
+    ours, stock = map(float, re.search(r"loss_cls +(\S+) +(\S+)", output).groups())
+    assert ours == pytest.approx(stock, rel=0.05)  # whole-pixel boxes tie
 
 
 def test_doctor(monkeypatch):

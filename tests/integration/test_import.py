@@ -22,7 +22,7 @@ def test_s2_imported_first_and_twice():
         "import mmdet_ext, mmdet.models, mmdet.utils\n"
         "mmdet.utils.register_all_modules()\n"
         "print(type(mmdet.registry.TASK_UTILS.build(dict(type='ATSSAssigner', topk=9))))\n"
-        "print(mmdet.models.ATSSAssigner)"
+        "print(mmdet.models.task_modules.ATSSAssigner)"
     )
     assert "replaces mmdet's ATSSAssigner, " in done.stdout, done.stderr
     built, stock = done.stdout.splitlines()[-2:]

@@ -7,13 +7,12 @@ import sys
 
 import pytest
 import torch
-from mmdet.models import dense_heads as stock_heads
-from mmdet.models.task_modules import ATSSAssigner as StockAssigner
 from mmdet.registry import MODELS
 from mmengine.registry import RUNNERS, init_default_scope
 from torch.nn.parallel import DistributedDataParallel
 
 from benchmarks.scenes import random_scene
+from mmdet_ext.models.twins import on_stock
 from tests import runs
 from tests.dense import RECIPES, padded_batch, settings_of
 from tests.support import assert_same_gradients, sample, stock_config, total
@@ -59,9 +58,7 @@ def compare_with_stock(rank, recipe):
     else:
         settings = settings_of(recipe)
     ours = MODELS.build(settings)
-    if recipe == "atss":
-        settings.train_cfg.assigner.type = StockAssigner
-    stock = MODELS.build(dict(settings, type=getattr(stock_heads, settings["type"])))
+    stock = MODELS.build(on_stock(settings))
     stock.init_weights(), ours.load_state_dict(stock.state_dict())
     wrapped = [DistributedDataParallel(Loss(head)) for head in (ours, stock)]
     for step, boxes in enumerate([(6, 2), (5, 0), (0, 0), (1, 3)]):  # in each process's image
