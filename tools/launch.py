@@ -1,10 +1,12 @@
 """Starts ``mmdet-ext`` without importing torch and mmdet, which each command does if it must."""
 
 import os
+import sys
 
 
 def main() -> None:
     os.environ["MMDET_EXT_REGISTER_LATER"] = "1"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     from mmdet_ext.cli.main import main
 
     main()

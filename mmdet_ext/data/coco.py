@@ -80,7 +80,8 @@ def read_coco(path: str, folder: Folder) -> Split | None:
     if (encoding := json.detect_encoding(raw)) != "utf-8":
         problems.append(Problem(path, f"is {encoding}, not plain UTF-8", trips_stock=True))
         raw = to_text(raw, path).encode()
-    if not (b'"annotations"' in raw or b'"images"' in raw):
+    cut_off = not raw[-1000:].rstrip().endswith((b"}", b"]"))
+    if not (cut_off or b'"annotations"' in raw or b'"images"' in raw):
         return None
     file = _decode(raw, path)
     objects = file.annotations

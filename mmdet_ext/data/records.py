@@ -73,5 +73,5 @@ def objects_array(values: Sequence[Any]) -> np.ndarray:
 
 
 def clean_name(name: object) -> str:
-    """macOS and Windows compose accents differently, and people leave spaces."""
-    return unicodedata.normalize("NFC", str(name)).strip()
+    """macOS and Windows compose accents differently, and people leave spaces of every kind."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\0", "").split())

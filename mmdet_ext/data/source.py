@@ -131,6 +131,7 @@ def _across_splits(file: str, classes: list[str], splits: dict[str, Split]) -> l
         Problem(
             file, "images in both train and val, which flatter the AP", sorted(filter(None, shared))
         ),
+        Problem(file, "classes without a name", [repr(c) for c in classes if not c], fatal=True),
         Problem(file, "splits without any object", empty, fatal=True),
     ]
     names = checks.similar_names(file, classes) + checks.unsafe_text(file, [file, *classes])

@@ -67,7 +67,7 @@ def test_d1_check_on_a_stock_config(tmp_path, classes, heads, finding):
     assert finding in cli("check", tmp_path / "mine.py", code=int("fit" not in finding))
 
 
-@pytest.mark.parametrize("name", ['it\'s "x"', "a\\b [red]c $d$ %s {e}", "both\nlines"])
+@pytest.mark.parametrize("name", ['it\'s "x"', "a\\b [red]c $d$ %s {e}", "é #'''"])
 def test_d10_init_keeps_names_as_text_and_works_from_any_folder(project, monkeypatch, name):
     folders.write_coco(project / name, lambda coco, split: coco["categories"][0].update(name=name))
     cli("init", name, "--model", "fcos"), cli("init", name, "--model", "fcos")

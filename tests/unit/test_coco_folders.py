@@ -160,10 +160,11 @@ def test_d10_names_that_mmengine_substitutes_are_refused(tmp_path, name):
     ("text", "cause"),
     [
         ('{"images": [], "annotations": [', "not valid COCO JSON"),
+        ("", "not valid COCO JSON"),
         ('{"images": [{"id": 1}]}', r"file_name.*images\[0\]"),
         ('{"images": [], "info": ' + "[" * 100_000, "nested above the limit"),
     ],
-    ids=["cut off", "a key missing", "nested"],
+    ids=["cut off", "empty", "a key missing", "nested"],
 )
 def test_broken_json_is_named(tmp_path, text, cause):
     folders.put(tmp_path / "train.json", text)
@@ -176,6 +177,11 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         file.truncate(coco_reader.MAX_JSON_BYTES + 1)  # sparse
     with pytest.raises(DataError, match="above the limit"):
         read_source(tmp_path)
+
+
+def test_a_class_without_a_name_is_refused(tmp_path):
+    write_coco(tmp_path, lambda coco, split: coco["categories"][0].update(name=" "))
+    assert "classes without a name" in problems(tmp_path, fatal=True)
 
 
 def test_unknown_ids_are_refused(tmp_path):

@@ -27,6 +27,7 @@ SAVED = {
     "utf-16": lambda text: text.encode("utf-16"),
     "blank lines": lambda text: ("\n" + text.replace("\n", " \n\n")).encode(),
     "no last line end": lambda text: text.rstrip().encode(),
+    "a no-break space": lambda text: text.replace(" dog", "\xa0dog").encode(),
     "accents as on macOS": lambda text: unicodedata.normalize("NFD", text).encode(),
 }
 
