@@ -160,6 +160,22 @@ def compare(**arguments: Any) -> None:
     compare(**arguments)
 
 
+@main.command()
+@click.argument("table")
+@click.argument("config_file", metavar="CONFIG", type=click.Path(exists=True, dir_okay=False))
+@click.option("--seeds", type=POSITIVE, default=1, help="How many runs of each row.")
+def experiment(**arguments: Any) -> None:
+    """Train a table of the papers on CONFIG's data, into experiments/. Run it again to resume.
+
+    TABLE is selection, ladder, topk or anchors for an ATSS config, and grouping, adaption or
+    masks for a CentripetalNet one.
+    """
+    mmdet_ext.register()
+    from mmdet_ext.cli.experiment import experiment
+
+    experiment(**arguments)
+
+
 @main.command("doctor")
 def doctor_command() -> None:
     """Report versions, device and ops, with the command that mends each fault."""

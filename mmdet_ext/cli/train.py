@@ -1,19 +1,18 @@
 """`mmdet-ext train`: mmengine's runner under a progress bar, and a report of the run."""
 
 import json
-import logging
 import shlex
 from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
-from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from rich.progress import Progress
 
 from mmdet_ext.cli.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.cli.predict import save_picture
+from mmdet_ext.engine.runner import quiet_runner
 from mmdet_ext.predict import Detector, run_checkpoint
 from mmdet_ext.viz.curves import draw_class_ap, draw_curves
 
@@ -49,11 +48,7 @@ def train(config_file: Path, run: Path, resume: bool) -> None:
         config.load_from = str(run / Path((run / "last_checkpoint").read_text()).name)
     elif resume:  # it stopped before its first checkpoint
         config.resume = False
-    level, config.log_level = config.get("log_level", "INFO"), "ERROR"  # while it prints the config
-    runner = RUNNERS.build(config) if "runner_type" in config else Runner.from_cfg(config)
-    for handler in runner.logger.handlers:
-        if isinstance(handler, logging.FileHandler):
-            handler.setLevel(level)
+    runner = quiet_runner(config)
     console.print(
         f"Training in {run}. If it stops: mmdet-ext train --resume {shlex.quote(str(run))}"
     )

@@ -1,8 +1,10 @@
 """mmengine's runner, able to run several processes without a GPU too."""
 
+import logging
 from typing import Any
 
 import torch.distributed
+from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import is_distributed
 from mmengine.registry import RUNNERS  # the one that mmdet's train.py asks
@@ -25,3 +27,15 @@ class AnyDeviceRunner(Runner):
             usual = dict(broadcast_buffers=False, find_unused_parameters=unused)
             model_wrapper_cfg = dict(model_wrapper_cfg or usual, device_ids=None)
         return super().wrap_model(model_wrapper_cfg, model)
+
+
+def quiet_runner(config: Config) -> Runner:
+    """A runner that logs to its own folder alone, however many the process has made."""
+    level, config.log_level = config.get("log_level", "INFO"), "ERROR"  # while it prints the config
+    # mmengine hands out one visualizer, and so one file of scalars, for each name.
+    config.merge_from_dict({"visualizer.name": config.work_dir})
+    runner = RUNNERS.build(config) if "runner_type" in config else Runner.from_cfg(config)
+    for handler in runner.logger.handlers:
+        if isinstance(handler, logging.FileHandler):
+            handler.setLevel(level)
+    return runner

@@ -1,0 +1,27 @@
+"""`mmdet-ext experiment`: one of the papers' tables, on a config's data."""
+
+import json
+from pathlib import Path
+
+from mmdet_ext.cli.configs import load_config
+from mmdet_ext.cli.console import console
+from mmdet_ext.errors import UserError
+from mmdet_ext.experiments.run import markdown, plot, result_of
+from mmdet_ext.experiments.tables import TABLES, variant
+
+
+def experiment(table: str, config_file: str, seeds: int) -> None:
+    if table not in TABLES:
+        raise UserError(f"There is no table {table!r}. The tables are: {', '.join(TABLES)}.")
+    base, folder = load_config(config_file), Path("experiments", Path(config_file).stem)
+    rows = []
+    for row in TABLES[table]:
+        results = []
+        for seed in range(seeds):
+            results.append(result_of(variant(base, row, seed), folder / "runs"))
+            console.print(f"{row.title}, seed {seed}: AP {results[-1]['AP']:.1f}")
+        rows.append(dict(title=row.title, paper=row.paper, seeds=results))
+    (folder / f"{table}.json").write_text(json.dumps(rows, indent=1) + "\n")
+    (folder / f"{table}.md").write_text(markdown(rows))
+    plot(rows).savefig(folder / f"{table}.png")
+    console.print(f"\n{markdown(rows)}\nWrote {folder / table}.json, .md and .png")

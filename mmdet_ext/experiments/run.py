@@ -1,0 +1,60 @@
+"""Training a table's rows, and reporting them."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from mmengine import Config
+
+from mmdet_ext.engine.runner import quiet_runner
+from mmdet_ext.experiments import found_and_false  # noqa: F401
+
+FIGURES = {
+    "AP": ("coco/bbox_mAP", 100),
+    "AP50": ("coco/bbox_mAP_50", 100),
+    "Recall, %": ("pairs/recall", 100),
+    "False in an image": ("pairs/false", 1),
+}
+
+
+def result_of(config: Config, folder: Path) -> dict[str, float]:
+    """Train or resume, unless it is done. Tables share a run, since its settings name it."""
+    run = folder / hashlib.sha256(repr(config.to_dict()).encode()).hexdigest()[:12]
+    if not (stored := run / "result.json").exists():
+        resume = (run / "last_checkpoint").exists()
+        config.merge_from_dict(dict(work_dir=str(run), resume=resume))
+        config.load_from = None if resume else config.get("load_from")
+        config.train_cfg.val_begin = 1 << 30  # evaluated once, below
+        runner = quiet_runner(config)
+        runner.train()
+        metrics = runner.val_loop.run()
+        figures = {name: round(scale * metrics[key], 2) for name, (key, scale) in FIGURES.items()}
+        (draft := run / "result.tmp").write_text(json.dumps(figures))
+        draft.replace(stored)
+    return json.loads(stored.read_text())
+
+
+def markdown(rows: list[dict]) -> str:
+    """Each figure's mean over the seeds, and the range of the AP."""
+    lines = [["Row", *FIGURES, "AP by seed", "The paper's AP on COCO"]]
+    lines.append(["---"] * len(lines[0]))
+    for row in rows:
+        means = [f"{np.mean([seed[name] for seed in row['seeds']]):.1f}" for name in FIGURES]
+        each = ", ".join(f"{seed['AP']:.1f}" for seed in row["seeds"])
+        lines.append([row["title"], *means, each, row["paper"]])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def plot(rows: list[dict]) -> Figure:
+    figure = Figure(figsize=(9, 1.2 + 0.4 * len(rows)), layout="constrained")
+    ours, paper = figure.subplots(1, 2, sharey=True)
+    for place, row in enumerate(rows):
+        ours.plot([seed["AP"] for seed in row["seeds"]], [place] * len(row["seeds"]), "o-C0")
+        if row["paper"]:
+            paper.plot(float(row["paper"].rstrip("*")), place, "sC1")
+    ours.set_yticks(range(len(rows)), [row["title"] for row in rows])
+    ours.set(xlabel="AP here, by seed", ylim=(len(rows) - 0.5, -0.5))
+    paper.set(xlabel="The paper's AP on COCO")
+    return figure

@@ -1,0 +1,54 @@
+"""The papers' tables."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from mmdet.registry import MODELS
+from mmengine import Config
+
+import mmdet_ext
+from mmdet_ext.experiments.found_and_false import FoundAndFalse
+from mmdet_ext.experiments.tables import TABLES, variant
+from tests.integration.test_cli import cli
+from tests.runs import stored_config
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_the_rows_differ_and_build_on_a_light_base(table):
+    corners = TABLES[table][0].config.startswith("centripetalnet")
+    base = stored_config("centripetalnet" if corners else "atss", "run")
+    base.model.bbox_head.feat_channels = 32
+    models = [variant(base, row, 0).model for row in TABLES[table]]
+    assert len(set(map(repr, models))) == len(models)
+    assert {MODELS.build(model).bbox_head.num_classes for model in models} == {3}
+
+
+def test_on_the_coco_base_a_row_is_its_shipped_config():
+    base = Config.fromfile(mmdet_ext.config_path("atss/atss_r50_fpn_1x_coco.py"))
+    row = TABLES["ladder"][2]
+    assert variant(base, row, 0).model == Config.fromfile(mmdet_ext.config_path(row.config)).model
+
+
+def test_a_table_is_trained_once_and_shared(project):
+    base = stored_config("atss", "run", train_cfg=dict(max_epochs=1))
+    base.model.bbox_head.feat_channels = 32
+    base.dump("base.py")
+    cli("experiment", "anchors", "base.py")
+    before = {path: path.stat().st_mtime_ns for path in project.glob("experiments/*/runs/*/*")}
+    assert "| k = 19 |" in cli("experiment", "topk", "base.py")
+    assert before == {path: path.stat().st_mtime_ns for path in before}
+    assert len(list(project.glob("experiments/base/runs/*"))) == 4
+    rows = json.loads(Path("experiments/base/topk.json").read_text())
+    assert [row["paper"] for row in rows] == ["38.0", "39.3", "38.9"]
+    assert "CentripetalHead" in cli("experiment", "grouping", "base.py", code=1)
+
+
+def test_found_and_false():
+    boxes = torch.tensor([[0.0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]])
+    truth = dict(bboxes=boxes[:2], labels=torch.tensor([0, 0]))
+    found = dict(bboxes=boxes, labels=torch.tensor([0, 1, 0]), scores=torch.tensor([0.1, 0.9, 0.4]))
+    metric = FoundAndFalse()
+    metric.process(None, [dict(gt_instances=truth, pred_instances=found)])
+    assert metric.evaluate(1) == {"pairs/recall": 0.5, "pairs/false": 1}
