@@ -16,8 +16,7 @@ from mmdet_ext import timing
 from mmdet_ext.cli.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.errors import UserError
-from mmdet_ext.functional.agreement import SAME_PIXELS, SAME_SCORE, disagreements
-from mmdet_ext.functional.corner_matching import Detections
+from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, Detections, disagreements
 from mmdet_ext.models.twins import on_stock
 
 

@@ -9,8 +9,7 @@ import torch
 from mmdet_ext.cli.configs import build_records
 from mmdet_ext.cli.console import console, unused_path
 from mmdet_ext.export.graphs import ExportError, graph_of
-from mmdet_ext.functional.agreement import SAME_PIXELS, SAME_SCORE, disagreements
-from mmdet_ext.functional.corner_matching import Detections
+from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, Detections, disagreements
 from mmdet_ext.predict import Detector, image_files
 
 IMAGES = 20

@@ -14,10 +14,10 @@ import torchvision
 from torch import Tensor, nn
 
 from mmdet_ext.errors import UserError
-from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.corner_matching import Detections, could_pair
+from mmdet_ext.functional.corner_matching import could_pair
 from mmdet_ext.functional.dense.maps import by_prior
-from mmdet_ext.functional.grid import Priors
+from mmdet_ext.functional.dense.pyramid import cell_boxes
+from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.nms import set_classes_apart
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.corner.decoding import find_corners
@@ -114,13 +114,10 @@ class DenseGraph(Graph):
         prior = index // classes
         if centerness is not None:
             scores = scores * by_prior(centerness, 1).flatten()[prior].sigmoid()
-        cell, width = prior // anchors, logits.size(3)
-        moved = torch.stack([cell % width, cell // width], 1) * scores.new_tensor(
-            self.lattice.strides[level]
-        )
-        priors = self.lattice.first_cell[level][prior % anchors] + moved.repeat(1, 2)
-        chosen = SimpleNamespace(priors=Priors(priors, geometry.centres(priors), (k,), None))
-        boxes = self.regression.decode(chosen, torch.arange(k), by_prior(code, 4)[0][prior])
+        first, stride = self.lattice.first_cell[level], torch.tensor(self.lattice.strides[level])
+        priors = cell_boxes(first[prior % anchors], prior // anchors, logits.size(3), stride)
+        chosen = SimpleNamespace(boxes_at=lambda _: priors)  # all that decoding asks of a pyramid
+        boxes = self.regression.decode(chosen, prior, by_prior(code, 4)[0][prior])
         return Detections(boxes, scores, index % classes)
 
 

@@ -14,7 +14,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdet_ext.export.graphs import CornerGraph, Graph
-from mmdet_ext.functional.corner_matching import Detections
+from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.decoding import finish
 from mmdet_ext.models.frame import Frame
 from mmdet_ext.models.nms import suppress

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import chunks, pick
+from mmdet_ext.functional.detections import Detections
 
 
 class Peaks(NamedTuple):
@@ -29,15 +30,6 @@ class Corners(NamedTuple):
     def at(self, index: Tensor) -> "Corners":
         score, label = self.score.take(index), self.label.take(index)
         return Corners(score, label, pick(self.place, index), pick(self.code, index))
-
-
-class Detections(NamedTuple):
-    boxes: Tensor  # (M, 4)
-    scores: Tensor
-    labels: Tensor
-
-    def at(self, index: Tensor) -> "Detections":
-        return Detections(*(field[index] for field in self))
 
 
 # Takes M top-left and M bottom-right corners; gives which pairs are boxes, and their scores.

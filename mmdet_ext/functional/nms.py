@@ -28,7 +28,8 @@ def hard_nms(boxes: Tensor, scores: Tensor, iou_threshold: float, limit: int) ->
     while len(kept) < limit and seen < len(order):
         more = max(4 * limit, seen)
         rivals = torch.cat([kept, order[seen : seen + more]])
-        kept = rivals[torchvision.ops.nms(boxes[rivals], scores[rivals], iou_threshold)]
+        theirs = boxes.index_select(0, rivals), scores.take(rivals)
+        kept = rivals.take(torchvision.ops.nms(*theirs, iou_threshold))
         seen += more
     return kept[:limit]
 

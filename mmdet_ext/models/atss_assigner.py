@@ -14,8 +14,9 @@ from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
 from mmdet_ext.functional.atss import Claims, claim_positives, settle_claims
-from mmdet_ext.functional.grid import Priors, read_grids, read_level_counts
-from mmdet_ext.functional.nearest import LAST, Barriers, has_few_slots, nearest_priors
+from mmdet_ext.functional.grid import Priors
+from mmdet_ext.functional.known_priors import KnownPriors
+from mmdet_ext.functional.nearest import LAST, Barriers, nearest_priors
 from mmdet_ext.models.unpack import as_boxes
 from mmdet_ext.registry import replaces_stock
 
@@ -60,6 +61,7 @@ class ATSSAssigner(BaseAssigner):
         self.iou_calculator = TASK_UTILS.build(iou_calculator or {"type": BboxOverlaps2D})
         self.ignore_iof_thr = ignore_iof_thr
         self.routes: Counter[str] = Counter()
+        self._known = KnownPriors()
 
     def assign(
         self,
@@ -87,10 +89,9 @@ class ATSSAssigner(BaseAssigner):
 
         assigned_labels = priors.new_full((total,), -1, dtype=torch.long)
         if count and total:
-            geometry.require_finite(priors, "priors")
             geometry.require_finite(boxes, "gt_instances.bboxes")
             with torch.inference_mode():
-                described = _describe(priors, levels, count)
+                described = self._known.describe(priors, levels, count)
                 claims = self._claim(described, boxes, labels, pred_instances, ignored)
             owner, quality = settle_claims(claims, total, NO_OVERLAP)
             assigned_labels.put_(claims.prior, labels.take(owner.take(claims.prior) - 1).long())
@@ -111,10 +112,13 @@ class ATSSAssigner(BaseAssigner):
         barriers = None
         if ignored is not None:
             barriers = Barriers(ignored[None] * LAST, torch.zeros_like(labels, dtype=torch.long))
-        candidates = nearest_priors(priors, geometry.centres(boxes), self.topk, barriers)
+        sides = boxes.T.contiguous()
+        candidates = nearest_priors(
+            priors, torch.add(*sides.chunk(2)).mul_(0.5), self.topk, barriers
+        )
         self.routes["search" if candidates.searched else "window" if priors.grids else "small"] += 1
 
-        sides = boxes.T.contiguous().unsqueeze(2)
+        sides = sides.unsqueeze(2)
         if self.alpha is None:
             quality = self._overlaps(geometry.sides_at(priors.boxes, candidates.prior), sides)
         else:
@@ -175,10 +179,3 @@ def _checked_counts(counts: Sequence[int], total: int) -> tuple[int, ...]:
             f"they add up to {sum(given)}."
         )
     return tuple(count for count in given if count)
-
-
-def _describe(priors: Tensor, counts: tuple[int, ...] | None, boxes: int) -> Priors:
-    centres = geometry.centres(priors)
-    counts = counts or read_level_counts(priors, centres)
-    grids = None if has_few_slots(counts, boxes) else read_grids(centres, counts)
-    return Priors(priors, centres, counts, grids)

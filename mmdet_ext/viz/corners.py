@@ -14,13 +14,8 @@ from mmdet.utils import get_test_pipeline_cfg
 from mmengine.device import get_device
 from torch import Tensor
 
-from mmdet_ext.functional.corner_matching import (
-    Corners,
-    Detections,
-    central_region,
-    central_share,
-    find_peaks,
-)
+from mmdet_ext.functional.corner_matching import Corners, central_region, central_share, find_peaks
+from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.decoding import find_corners, find_pairs, finish
 from mmdet_ext.models.corner.grouping import CentripetalGrouping
 from mmdet_ext.models.corner.head import CentripetalHead

@@ -33,7 +33,7 @@ def test_on_the_coco_base_a_row_is_its_shipped_config():
 
 def test_a_table_is_trained_once_and_shared(project):
     base = stored_config("atss", "run", train_cfg=dict(max_epochs=1))
-    base.model.bbox_head.feat_channels = 32
+    base.model.bbox_head.feat_channels = 64
     base.dump("base.py")
     cli("experiment", "anchors", "base.py")
     before = {path: path.stat().st_mtime_ns for path in project.glob("experiments/*/runs/*/*")}

@@ -10,8 +10,7 @@ from mmdet.structures import DetDataSample
 
 from mmdet_ext.export.graphs import ExportError, graph_of
 from mmdet_ext.export.onnx_model import OnnxModel, to_onnx
-from mmdet_ext.functional.agreement import disagreements
-from mmdet_ext.functional.corner_matching import Detections
+from mmdet_ext.functional.detections import Detections, disagreements
 from mmdet_ext.predict import Detector
 from tests import runs
 

@@ -5,9 +5,9 @@ import torch
 from mmdet.structures.bbox import HorizontalBoxes
 from mmengine.structures import InstanceData
 
-from benchmarks.measure import peak_megabytes
 from benchmarks.scenes import anchors, random_scene
 from mmdet_ext.models import ATSSAssigner
+from mmdet_ext.timing import peak_megabytes
 from tests.support import instances
 
 
@@ -38,6 +38,17 @@ def test_a5_k_times_a_candidates_reach_more_cells():
     few, many = (ATSSAssigner(k).assign(pred, counts, truth).gt_inds.nonzero() for k in (9, 81))
     assert len((few // 9).unique()) <= 3
     assert len((many // 9).unique()) >= 9
+
+
+def test_priors_edited_in_place_are_read_anew():
+    scene, assigner = random_scene((320, 320), 30), ATSSAssigner(9)
+    levels = anchors(scene.shape)
+    pred, counts = InstanceData(priors=torch.cat(levels)), [len(level) for level in levels]
+    before = assigner.assign(pred, counts, scene.truth()).gt_inds
+    pred.priors[before.nonzero()[0]] += 50
+    after = assigner.assign(pred, counts, scene.truth()).gt_inds
+    assert after.equal(ATSSAssigner(9).assign(pred, counts, scene.truth()).gt_inds)
+    assert not after.equal(before)
 
 
 def test_a6_a_lone_candidate_is_positive():

@@ -62,17 +62,28 @@ def best_scores(
     found: list[list[tuple[Tensor, Tensor, Tensor]]] = [[] for _ in levels[0]]
     for start, maps in zip(pyramid.start, levels, strict=True):
         maps = maps.unflatten(1, (pyramid.anchors, -1)).flatten(3)  # (B, A, C, cells)
-        for parts, logits, best in zip(found, maps, maps.amax(2).float().sigmoid(), strict=True):
-            anchor, cell = (best > score_thr).nonzero().unbind(1)
-            least = score_thr
-            if len(cell) > limit > 0:
-                top, kept = best[anchor, cell].topk(limit, sorted=False)
-                anchor, cell = anchor[kept], cell[kept]
-                least = max(least, float(top.min()) * (1 - 1e-6))
-            scores = logits[anchor, :, cell].float().sigmoid()
-            row, label = (scores > least).nonzero().unbind(1)
-            score, order = scores[row, label].sort(descending=True, stable=True)
-            # As in stock, a limit of -1 drops each level's last entry.
-            row, label = row[order[:limit]], label[order[:limit]]
-            parts.append((start + cell[row] * pyramid.anchors + anchor[row], label, score[:limit]))
+        bests = maps.amax(2).transpose(1, 2).flatten(1).float().sigmoid_()
+        for parts, logits, best in zip(found, maps.permute(0, 3, 1, 2), bests, strict=True):
+            prior, label, score = _best_of_level(logits, best, score_thr, limit)
+            parts.append((prior + start, label, score))
     return [tuple(map(torch.cat, zip(*parts, strict=True))) for parts in found]  # type: ignore[misc]
+
+
+def _best_of_level(
+    logits: Tensor, best: Tensor, least: float, limit: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From one image's logits (cells, A, C), and each prior's best score."""
+    _, anchors, classes = logits.shape
+    prior = (best > least).nonzero().view(-1)
+    if len(prior) > limit > 0:
+        top, prior = best.topk(limit, sorted=False)
+        least = max(least, float(top.min()) * (1 - 1e-6))
+    rows = logits[prior, 0] if anchors == 1 else logits[prior // anchors, prior % anchors]
+    scores = rows.float().sigmoid_().flatten()
+    entry = (scores > least).nonzero().view(-1)
+    score = scores.take(entry)
+    # As in stock, a limit of -1 drops each level's last entry.
+    if (count := len(range(len(entry))[:limit])) < len(entry):
+        score, kept = score.topk(count, sorted=False)
+        entry = entry.take(kept)
+    return prior.take(entry // classes), entry % classes, score

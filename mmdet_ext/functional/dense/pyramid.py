@@ -1,6 +1,7 @@
 """The priors of a head that knows its grids, and finding them by place."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -26,6 +27,13 @@ class Lattice(NamedTuple):
         return cls(strides, torch.cat([low * stride, high * stride], 2))
 
 
+def cell_boxes(first: Tensor, cell: Tensor, width: Tensor | int, stride: Tensor) -> Tensor:
+    """Boxes (M, 4) of a first cell, moved to cells (M,) that are numbered row by row."""
+    row = cell // width
+    x, y = (torch.stack([cell - row * width, row], 1) * stride).unbind(1)
+    return first + torch.stack([x, y, x, y], 1)
+
+
 class Pyramid:
     """A lattice laid over maps of given sizes (height, width). Tables are (L, 2), for x and y."""
 
@@ -44,11 +52,31 @@ class Pyramid:
         self.first_cell = lattice.first_cell.to(device)
         table = torch.tensor([grid[:3] for grid in self.grids], dtype=torch.float32, device=device)
         self.size, self.origin, self.stride = table[:, 0].long(), table[:, 1], table[:, 2]
-        counts = tuple(grid.priors for grid in self.grids)
-        self.start = torch.tensor(level_starts(counts), device=device)
-        boxes = torch.cat([self._level_boxes(level) for level in range(len(counts))])
-        self.priors = Priors(boxes, geometry.centres(boxes), counts, self.grids)
-        self.total = len(boxes)
+        self.counts = tuple(grid.priors for grid in self.grids)
+        self.start = torch.tensor(level_starts(self.counts), device=device)
+        self.total = sum(self.counts)
+
+    @cached_property
+    def priors(self) -> Priors:
+        """All of them, which prediction does without."""
+        boxes = torch.cat([self._level_boxes(level) for level in range(len(self.counts))])
+        return Priors(boxes, geometry.centres(boxes), self.counts, self.grids)
+
+    def boxes_at(self, prior: Tensor) -> Tensor:
+        """The boxes (M, 4) of some priors."""
+        level = self._level_of(prior)
+        place = prior - self.start.take(level)
+        return cell_boxes(
+            self.first_cell.flatten(0, 1).index_select(
+                0, level * self.anchors + place % self.anchors
+            ),
+            place // self.anchors,
+            self.size[:, 0].take(level),
+            self.stride.index_select(0, level),
+        )
+
+    def _level_of(self, prior: Tensor) -> Tensor:
+        return torch.bucketize(prior.contiguous(), self.start, right=True) - 1
 
     def _level_boxes(self, level: int) -> Tensor:
         (width, height), first = self.grids[level].size, self.first_cell[level]
@@ -59,7 +87,7 @@ class Pyramid:
 
     def stride_of(self, prior: Tensor) -> Tensor:
         """The stride (M, 2) of each prior's level."""
-        return self.stride[torch.bucketize(prior.contiguous(), self.start, right=True) - 1]
+        return self.stride[self._level_of(prior)]
 
     def within(self, shapes: Sequence[Sequence[int]]) -> Tensor | None:
         """Which priors (B, P) have their cell begin in each image; None if all do."""

@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from mmdet_ext.functional.boxes import centres
 from mmdet_ext.functional.dense.pyramid import Pyramid
 
 MAX_LOG_RATIO = math.log(1000 / 16)
@@ -33,13 +34,13 @@ class BoxRegression:
     stds: Sequence[float]
 
     def encode(self, pyramid: Pyramid, prior: Tensor, boxes: Tensor) -> Tensor:
-        start, unit = _middle_and_size(pyramid.priors.boxes[prior])
+        start, unit = _middle_and_size(pyramid.boxes_at(prior))
         middle, size = _middle_and_size(boxes)
         deltas = torch.cat([(middle - start) / unit, (size / unit).log()], 1)
         return (deltas - deltas.new_tensor(self.means)) / deltas.new_tensor(self.stds)
 
     def decode(self, pyramid: Pyramid, prior: Tensor, code: Tensor) -> Tensor:
-        start, unit = _middle_and_size(pyramid.priors.boxes[prior])
+        start, unit = _middle_and_size(pyramid.boxes_at(prior))
         shift, growth = (code * code.new_tensor(self.stds) + code.new_tensor(self.means)).chunk(
             2, 1
         )
@@ -57,11 +58,11 @@ class PointRegression:
 
     def _frame(self, pyramid: Pyramid, prior: Tensor) -> tuple[Tensor, Tensor]:
         """The points (M, 4), and the move of each side for one unit of its distance."""
-        points = pyramid.priors.centres[:, prior].T.repeat(1, 2)
+        points = centres(pyramid.boxes_at(prior)).repeat(2, 1).T
         outward = points.new_tensor([-1, -1, 1, 1])
-        return points, outward * pyramid.stride_of(prior).repeat(
-            1, 2
-        ) if self.in_strides else outward
+        if self.in_strides:
+            outward = outward * pyramid.stride_of(prior).repeat(1, 2)
+        return points, outward
 
     def encode(self, pyramid: Pyramid, prior: Tensor, boxes: Tensor) -> Tensor:
         points, unit = self._frame(pyramid, prior)

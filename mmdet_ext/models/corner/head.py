@@ -12,8 +12,8 @@ from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmdet_ext.functional.corner_matching import Detections
 from mmdet_ext.functional.corner_targets import Keypoints, keypoint_targets, taught_cells
+from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.adaption import CrossStarAdaption
 from mmdet_ext.models.corner.decoding import find_corners, find_pairs, finish
 from mmdet_ext.models.corner.grouping import CentripetalGrouping

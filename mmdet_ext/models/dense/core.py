@@ -14,6 +14,7 @@ from mmdet_ext.functional.dense import maps
 from mmdet_ext.functional.dense.pyramid import Pyramid
 from mmdet_ext.functional.dense.regression import Regression
 from mmdet_ext.functional.dense.targets import Positives, Sampling, Targets
+from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.dense import parts
 from mmdet_ext.models.nms import suppress
 from mmdet_ext.models.unpack import batch_truth, crowd_regions
@@ -223,21 +224,23 @@ class DenseCore(WholeWeights, BaseDenseHead):
             outputs = cls_scores, bbox_preds, score_factors
             return super().predict_by_feat(*outputs, batch_img_metas, cfg, rescale, with_nms)
         cfg = self.test_cfg if cfg is None else cfg
-        pyramid, results = self.pyramid(cls_scores), []
+        pyramid = self.pyramid(cls_scores)
         with torch.no_grad():
             limits = cfg.get("score_thr", 0), cfg.get("nms_pre", -1)
             found = maps.best_scores(cls_scores, pyramid, *limits)
-            for image, (meta, (prior, labels, scores)) in enumerate(
-                zip(batch_img_metas, found, strict=True)
-            ):
-                first = torch.zeros_like(prior)
-                code = maps.at_priors([level[image, None] for level in bbox_preds], 4, first, prior)
-                if score_factors:
-                    own = [level[image, None] for level in score_factors]
-                    scores = scores * maps.at_priors(own, 1, first, prior)[:, 0].sigmoid()
-                boxes = self._place(regression.decode(pyramid, prior, code), meta, rescale)
-                results.append(_finish(boxes, scores, labels, cfg, with_nms))
-        return results
+            prior, labels, scores = map(torch.cat, zip(*found, strict=True))
+            counts = [len(some[0]) for some in found]
+            image = torch.cat([torch.full_like(some[0], i) for i, some in enumerate(found)])
+            boxes = regression.decode(pyramid, prior, maps.at_priors(bbox_preds, 4, image, prior))
+            if score_factors:
+                scores = scores * maps.at_priors(score_factors, 1, image, prior)[:, 0].sigmoid()
+        images = zip(
+            batch_img_metas, *(t.split(counts) for t in (boxes, scores, labels)), strict=True
+        )
+        return [
+            _finish(Detections(self._place(own, meta, rescale), *rest), cfg, with_nms)
+            for meta, own, *rest in images
+        ]
 
     def _place(self, boxes: Tensor, meta: dict, rescale: bool) -> Tensor:
         if self.bbox_coder.clip_border:
@@ -250,13 +253,11 @@ class DenseCore(WholeWeights, BaseDenseHead):
         )
 
 
-def _finish(
-    boxes: Tensor, scores: Tensor, labels: Tensor, cfg: Mapping[str, Any], with_nms: bool
-) -> InstanceData:
+def _finish(found: Detections, cfg: Mapping[str, Any], with_nms: bool) -> InstanceData:
     if (least := cfg.get("min_bbox_size", -1)) >= 0:
-        keep = (boxes[:, 2:] - boxes[:, :2] > least).all(1).nonzero().view(-1)
-        boxes, scores, labels = boxes[keep], scores[keep], labels[keep]
+        x1, y1, x2, y2 = found.boxes.unbind(1)
+        found = found.at(((x2 - x1).minimum(y2 - y1) > least).nonzero().view(-1))
     if with_nms:
-        keep, scores = suppress(boxes, scores, labels, cfg["nms"], cfg["max_per_img"])
-        boxes, labels = boxes[keep], labels[keep]
-    return InstanceData(bboxes=boxes, scores=scores, labels=labels)
+        keep, scores = suppress(*found, cfg["nms"], cfg["max_per_img"])
+        found = found.at(keep)._replace(scores=scores)
+    return InstanceData(bboxes=found.boxes, scores=found.scores, labels=found.labels)

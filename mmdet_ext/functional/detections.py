@@ -1,11 +1,21 @@
-"""How far two sets of detections of one image agree."""
+"""One image's detections, and how far two sets of them agree."""
+
+from typing import NamedTuple
 
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import chunks
-from mmdet_ext.functional.corner_matching import Detections
 
 SAME_PIXELS, SAME_SCORE = 0.1, 1e-3
+
+
+class Detections(NamedTuple):
+    boxes: Tensor  # (M, 4)
+    scores: Tensor
+    labels: Tensor
+
+    def at(self, index: Tensor) -> "Detections":
+        return Detections(*(field.index_select(0, index) for field in self))
 
 
 def _without_twin(some: Detections, others: Detections) -> int:
