@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional.batch import BatchBoxes, ragged
-from mmdet_ext.functional.boxes import chunks, in_any
+from mmdet_ext.functional.boxes import chunks, in_any, pick
 from mmdet_ext.functional.focal import focal_loss
-from mmdet_ext.ops.cells import all_cells, as_maps, as_rows, locate, step
+from mmdet_ext.ops.cells import all_cells, as_maps, as_rows, locate
 
 MIN_OVERLAP = 0.3
 
@@ -43,20 +43,27 @@ def gaussian_radius(size: Tensor) -> Tensor:
 
 
 def draw_gaussians(cells: Tensor, labels: Tensor, radius: Tensor, shape: Sequence[int]) -> Tensor:
-    """Channels-last maps with the highest of the Gaussians; sigma is a sixth of their width."""
+    """Channels-last maps with the highest of the Gaussians, one set for each row of cells (S, G).
+
+    Sigma is a sixth of a Gaussian's width.
+    """
     batch, classes, height, width = shape
-    heat = torch.zeros(batch, height, width, classes, device=cells.device)
-    sides = 2 * radius + 1
-    for some in chunks(len(cells), int(sides.max()) ** 2 if len(cells) else 1):
+    heat = torch.zeros(len(cells), batch, height, width, classes, device=cells.device)
+    sides, (x, y) = 2 * radius + 1, locate(cells, shape)
+    peaks = cells * classes + labels
+    for some in chunks(len(sides), len(cells) * int(sides.max()) ** 2 if len(sides) else 1):
         box, place = ragged(sides[some].square())
-        cell, label, side = (part[some].index_select(0, box) for part in (cells, labels, sides))
+        box += some.start
+        side = sides.take(box)
         row = place // side
         dx, dy = place - row * side - (side >> 1), row - (side >> 1)
         value = ((dx * dx + dy * dy) * -18 / (side * side)).exp()
+        across, down = pick(x, box).add_(dx), pick(y, box).add_(dy)
+        on_map = (across >= 0) & (across < width) & (down >= 0) & (down < height)
         # A point off the map stays at the peak, where the maximum hides it.
-        reached, _ = step(cell, dx, dy, shape)
-        heat.view(-1).scatter_reduce_(0, reached * classes + label, value, "amax")
-    return heat.permute(0, 3, 1, 2)
+        reached = pick(peaks, box).add_((dy * width + dx) * classes * on_map)
+        heat.flatten(1).scatter_reduce_(1, reached, value.expand_as(reached), "amax")
+    return heat.permute(0, 1, 4, 2, 3)
 
 
 def keypoint_targets(
@@ -79,16 +86,18 @@ def keypoint_targets(
     last_cell = scale.new_tensor([width - 1, height - 1])
     numbers = torch.arange(len(radius), device=radius.device)
 
+    wholes = places[list(signs)].minimum(last_cell).long()
+    every_cell = (truth.image * height + wholes[..., 1]) * width + wholes[..., 0]
+    heats = draw_gaussians(every_cell, truth.labels, radius, shape)
+
     targets = []
-    for sign in signs:
-        whole = places[sign].minimum(last_cell).long()
-        cell = (truth.image * height + whole[:, 1]) * width + whole[:, 0]
+    for sign, whole, cell, heat in zip(signs, wholes, every_cell, heats, strict=True):
         cells, row = cell.unique(return_inverse=True)
         box = torch.zeros_like(cells).scatter_reduce_(0, row, numbers, "amax")
         place, centre, corner = places[sign, box], places[0, box], whole[box]
         targets.append(
             Keypoints(
-                heat=draw_gaussians(cell, truth.labels, radius, shape),
+                heat=heat,
                 peaks=((truth.image * classes + truth.labels) * area + cell % area).unique(),
                 cells=cells,
                 offset=place - corner,

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmdet_ext.ops.conv import SameSizeConv
+
 
 def as_rows(maps: Tensor) -> Tensor:
     """One row for each cell, (B * H * W, C). A view, if the maps are channels-last."""
@@ -82,8 +84,7 @@ class Conv(nn.Sequential):
     conv: nn.Conv2d
 
     def __init__(self, in_channels: int, out_channels: int, kernel: int, bias: bool = True) -> None:
-        conv = nn.Conv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=bias)
-        super().__init__(OrderedDict(conv=conv))
+        super().__init__(OrderedDict(conv=SameSizeConv(in_channels, out_channels, kernel, bias)))
 
 
 class Branch(nn.Module):

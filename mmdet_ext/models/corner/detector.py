@@ -17,6 +17,7 @@ from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.frame import Frame
 from mmdet_ext.models.unpack import as_boxes
+from mmdet_ext.ops.conv import SLOW_WEIGHT_GRADIENT
 from mmdet_ext.registry import replaces_stock
 
 REGIONS_AT_ONCE = 128  # in prediction
@@ -49,7 +50,8 @@ class CornerNet(stock.CornerNet):
             raise ValueError(f"mask_head has {classes[0]} classes, but bbox_head has {classes[1]}.")
 
     def extract_feat(self, batch_inputs: Tensor) -> Sequence[Tensor]:
-        if self.channels_last:  # the layout carries through the backbone
+        slow = self.training and SLOW_WEIGHT_GRADIENT and batch_inputs.is_cpu
+        if self.channels_last and not slow:  # the layout carries through the backbone
             batch_inputs = batch_inputs.contiguous(memory_format=torch.channels_last)
         return super().extract_feat(batch_inputs)
 

@@ -10,6 +10,7 @@ from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
 from mmdet_ext.ops.cells import Branch
+from mmdet_ext.ops.conv import SameSizeConv
 from mmdet_ext.ops.corner_pool import corner_pool
 
 SIGNS = {"tl": 1, "br": -1, "ct": 0}  # which way the centre lies, by each keypoint's prefix
@@ -39,9 +40,10 @@ class KeypointPool(nn.Module):
         self.sign = sign
 
         def conv(inputs: int, outputs: int, kernel: int, **more: Any) -> ConvModule:
-            return ConvModule(
-                inputs, outputs, kernel, padding=kernel // 2, norm_cfg=norm_cfg, **more
-            )
+            block = ConvModule(inputs, outputs, kernel, norm_cfg=norm_cfg, **more)
+            block.conv = SameSizeConv(inputs, outputs, kernel, block.with_bias)
+            block.init_weights()
+            return block
 
         self.direction1_conv = conv(channels, pooled_channels, 3, act_cfg=None)
         self.direction2_conv = conv(channels, pooled_channels, 3, act_cfg=None)
