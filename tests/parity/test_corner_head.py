@@ -1,6 +1,8 @@
 """CentripetalHead beside stock's, with the same weights."""
 
 import itertools
+import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -61,10 +63,15 @@ def test_parameters_have_stocks_names_order_and_start(embedding):
     ours, stock = CentripetalHead(**settings), StockHead(**settings)
     ours.init_weights(), stock.init_weights()
     assert list(ours.state_dict()) == list(stock.state_dict())
+    drawn = defaultdict(list)  # over corners and stacks, since some layers have only 36 weights
     for (name, mine), theirs in zip(ours.named_parameters(), stock.parameters(), strict=True):
         if mine.numel() > 30 and "_emb" not in name:
-            sizes = [p.square().mean().sqrt().item() for p in (mine, theirs)]
-            assert sizes[0] == pytest.approx(sizes[1], rel=0.4), name
+            drawn[re.sub(r"^.._(\w+)\.\d", r"\1", name)].append(
+                torch.stack([mine, theirs]).flatten(1)
+            )
+    for name, values in drawn.items():
+        mine, theirs = torch.cat(values, 1).square().mean(1).sqrt().tolist()
+        assert mine == pytest.approx(theirs, rel=0.3), name
     stock.load_state_dict(ours.state_dict())
 
 
