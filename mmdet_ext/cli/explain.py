@@ -137,14 +137,10 @@ def _count_positives(
                 rows.writerow(
                     [list(rules)[rule], image["img_path"], classes[truth.labels[box]], *place]
                 )
-    group, count = (
-        torch.bucketize(torch.cat(sides), torch.tensor(SIZES), right=True),
-        torch.cat(counts, 1),
-    )
-    titles = [*(f"under {size}" for size in SIZES), f"from {SIZES[-1]}"]
-    parts_ = [(title, count[:, group == index]) for index, title in enumerate(titles)] + [
-        ("all", count)
-    ]
+    group = torch.bucketize(torch.cat(sides), torch.tensor(SIZES), right=True)
+    count = torch.cat(counts, 1)
+    titles = [*(f"{low} to {high}" for low, high in pairwise((0, *SIZES))), f"from {SIZES[-1]}"]
+    by_size = {title: count[:, group == index] for index, title in enumerate(titles)}
     console.print("Mean positives of a training box, and in brackets the boxes that get none:")
     print_table(
         ["Size in input", "Boxes", *rules],
@@ -154,7 +150,7 @@ def _count_positives(
                 some.shape[1],
                 *(f"{row.float().mean():.1f} ({(row == 0).sum()})" for row in some),
             )
-            for title, some in parts_
+            for title, some in (by_size | dict(all=count)).items()
             if some.numel()
         ],
     )

@@ -126,7 +126,7 @@ def test_explain_lists_the_boxes_without_a_positive(project):
         coco["annotations"].append(coco["annotations"][0] | dict(id=9, bbox=[97, 49, 2, 2]))
 
     cli("init", folders.write_coco(project / "set", add_a_speck))
-    assert "under 8" in cli("explain", "set_atss.py", "--pictures", 1)
+    assert "0 to 8" in cli("explain", "set_atss.py", "--pictures", 1)
     rows = Path("explained/set_atss/without_positives.csv").read_text("utf-8").splitlines()
     rules = {row.split(",")[0] for row in rows if row.endswith("cat,97.0,49.0,99.0,51.0")}
     assert "ATSS" in rules and "This config" not in rules
