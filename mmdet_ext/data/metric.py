@@ -11,7 +11,6 @@ from faster_coco_eval import COCO, COCOeval_faster
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 from pycocotools import mask as rle
-from torch import Tensor
 
 from mmdet_ext.data import checks
 from mmdet_ext.data.coco import parse_mask
@@ -31,19 +30,18 @@ def coco_results(found: Any, image_id: Any) -> list[dict[str, Any]]:
     )
     results = [dict(image_id=image_id, category_id=c, bbox=box, score=s) for box, s, c in rows]
     if "masks" in found:
-        for result, mask in zip(results, found["masks"], strict=True):
+        for result, mask in zip(results, found["masks"].cpu().numpy().view(np.uint8), strict=True):
             result["segmentation"] = _encode(mask)
     return results
 
 
-def _encode(mask: Tensor) -> dict[str, Any]:
+def _encode(pixels: np.ndarray) -> dict[str, Any]:
     """COCO's run lengths, column by column. Only the mask's own box is transposed."""
-    pixels = mask.cpu().numpy().view(np.uint8)
     height, width = pixels.shape
     left, top, columns, rows = cv2.boundingRect(pixels)
-    part = np.zeros((columns, rows + 2), np.uint8)
-    part[:, 1:-1] = pixels[top : top + rows, left : left + columns].T
-    x, y = np.divmod(np.flatnonzero(part[:, 1:] != part[:, :-1]), rows + 1)
+    box = cv2.transpose(pixels[top : top + max(rows, 1), left : left + max(columns, 1)])
+    line = cv2.copyMakeBorder(box, 0, 0, 1, 1, cv2.BORDER_CONSTANT).ravel()
+    x, y = np.divmod((line[1:] != line[:-1]).nonzero()[0], rows + 2)
     edges = (x + left) * height + y + top
     if rows == height:  # a run that goes on in the next column has no edge there
         edges, times = np.unique(edges, return_counts=True)

@@ -10,6 +10,7 @@ from matplotlib.patches import Rectangle
 from mmengine.structures import InstanceData
 
 INCHES = 6
+CAPTIONS = 30  # the best detections; more would hide a crowded image
 
 
 def show_image(axes: Axes, image: np.ndarray) -> None:
@@ -41,18 +42,19 @@ def draw_detections(
         for number, mask in enumerate(shown.masks):
             tint[mask.cpu().numpy()] = to_rgba(f"C{number % 10}", 0.45)
         axes.imshow(tint, extent=(0, width, height, 0))
-    for box, label, score in zip(
-        shown.bboxes.tolist(), shown.labels.tolist(), shown.scores.tolist(), strict=True
-    ):
+    shown = shown[shown.scores.argsort(descending=True)]
+    rows = zip(shown.bboxes.tolist(), shown.labels.tolist(), shown.scores.tolist(), strict=True)
+    for rank, (box, label, score) in enumerate(rows):
         colour = f"C{label % 10}"
-        draw_box(axes, box, colour, linewidth=2)
-        axes.text(
-            box[0],
-            box[1],
-            f"{classes[label]} {score:.2f}",
-            color="white",
-            va="top",
-            parse_math=False,
-            bbox=dict(facecolor=colour, linewidth=0, pad=1),
-        )
+        draw_box(axes, box, colour, linewidth=1.5)
+        if rank < CAPTIONS:
+            axes.text(
+                *box[:2],
+                f"{classes[label]} {score:.2f}" if len(classes) > 1 else f"{score:.2f}",
+                color="white",
+                size=8,
+                va="bottom" if box[1] > 0.04 * width else "top",
+                parse_math=False,
+                bbox=dict(facecolor=colour, linewidth=0, pad=0.5),
+            )
     return figure
