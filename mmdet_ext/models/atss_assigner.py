@@ -61,7 +61,7 @@ class ATSSAssigner(BaseAssigner):
         self.iou_calculator = TASK_UTILS.build(iou_calculator or {"type": BboxOverlaps2D})
         self.ignore_iof_thr = ignore_iof_thr
         self.routes: Counter[str] = Counter()
-        self._known = KnownPriors()
+        self._known: KnownPriors = KnownPriors()
 
     def assign(
         self,

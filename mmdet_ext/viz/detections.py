@@ -49,7 +49,8 @@ def draw_detections(
         draw_box(axes, box, colour, linewidth=1.5)
         if rank < CAPTIONS:
             axes.text(
-                *box[:2],
+                box[0],
+                box[1],
                 f"{classes[label]} {score:.2f}" if len(classes) > 1 else f"{score:.2f}",
                 color="white",
                 size=8,
