@@ -52,10 +52,13 @@ FURTHER_UNITS = {
 
 DESCRIBE_TORCH = """
 import json, torch
+from os.path import isdir
 from torch.utils.cpp_extension import CUDA_HOME
+# torch takes the folder above nvcc for the toolkit, which is wrong where nvcc is a wrapper.
+toolkit = next((p for p in (CUDA_HOME, "/usr/local/cuda") if isdir(f"{p}/include/crt")), None)
 gpus = {"%d.%d" % torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
 print(json.dumps([torch.__version__, torch.version.cuda, torch.compiled_with_cxx11_abi(),
-                  CUDA_HOME, ";".join(sorted(gpus))]))
+                  toolkit, ";".join(sorted(gpus))]))
 """
 RUN_AN_OP = """
 import torch, mmcv
@@ -162,7 +165,7 @@ def build_environment(tools: Path, architectures: str) -> dict[str, str]:
         env[name] = os.pathsep.join(filter(None, [str(folder), env.get(name)]))
     env.setdefault("MAX_JOBS", str(min(os.cpu_count() or 1, 4)))  # a unit takes up to 4 GB
     if architectures:
-        env["TORCH_CUDA_ARCH_LIST"] = architectures
+        env.update(TORCH_CUDA_ARCH_LIST=architectures, CUDA_HOME=str(describe_torch().toolkit))
         # A toolkit may be nvcc alone. torch's own dependencies bring the other CUDA headers.
         headers = Path(sysconfig.get_path("purelib")).glob("nvidia/*/include")
         paths = [env.get("CPLUS_INCLUDE_PATH"), *map(str, headers)]  # searched after the toolkit's

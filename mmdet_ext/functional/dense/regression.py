@@ -12,7 +12,9 @@ from mmdet_ext.functional.boxes import centres
 from mmdet_ext.functional.dense.pyramid import Pyramid
 
 MAX_LOG_RATIO = math.log(1000 / 16)
-SIGNED_STD = 0.2  # damps signed distances as the usual stds damp the size of a box
+# Signed distances start at about 2 strides, in the middle of a level's boxes, and are damped as the
+# usual stds damp the size of a box.
+SIGNED_START, SIGNED_STD = 1.5, 0.3
 
 
 class Regression(Protocol):
@@ -84,6 +86,8 @@ def point_distances(raw: Tensor, stride: float, signed: bool, training: bool) ->
     sinh, linear near 0 and exponential far off, so that long boxes do not drown tiny ones.
     """
     distances = (
-        (1 + raw.float() * SIGNED_STD).clamp(-10, 10).sinh() if signed else raw.float().clamp(min=0)
+        (SIGNED_START + raw.float() * SIGNED_STD).clamp(-10, 10).sinh()
+        if signed
+        else raw.float().clamp(min=0)
     )
     return distances if training else distances * stride
