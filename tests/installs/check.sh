@@ -48,7 +48,7 @@ wheel | sdist)
     from_nothing "file://$work/${built[0]}"
     ;;
 git)
-    from_nothing "git+file://$work/clone"
+    from_nothing "git+file://localhost$work/clone"
     ;;
 classic)
     pip install --quiet torch==2.1.2 torchvision==0.16.2 'numpy<2' mmdet==3.3.0 'mmengine<0.11' \
