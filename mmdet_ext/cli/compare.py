@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from mmdet.registry import MODELS
 from mmengine.device import get_device
+from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import Runner, load_checkpoint, set_random_seed
 
@@ -32,6 +33,7 @@ def _twins(config: Any, checkpoint: str | None) -> list[Any]:
     if checkpoint:
         load_checkpoint(ours, checkpoint, "cpu")
     else:
+        MMLogger.get_current_instance().setLevel("WARNING")  # it would list every weight
         ours.init_weights()
     stock.load_state_dict(ours.state_dict())
     return [revert_sync_batchnorm(model).to(get_device()) for model in (ours, stock)]
