@@ -60,13 +60,16 @@ def compare_with_stock(rank, recipe):
     ours = MODELS.build(settings)
     stock = MODELS.build(on_stock(settings))
     stock.init_weights(), ours.load_state_dict(stock.state_dict())
+    if recipe == "corner":  # in fp32, rounding can move a pooled maximum, and its gradient with it
+        ours.double(), stock.double()
     wrapped = [DistributedDataParallel(Loss(head)) for head in (ours, stock)]
     for step, boxes in enumerate([(6, 2), (5, 0), (0, 0), (1, 3)]):  # in each process's image
         torch.manual_seed(2 * step + rank)
-        scene = random_scene((64, 96), boxes[rank], 2 * step + rank)
+        shape = (64, 96) if recipe == "corner" else (160, 192)
+        scene = random_scene(shape, boxes[rank], 2 * step + rank)
         batch = padded_batch([scene])
         if recipe == "corner":
-            batch = [torch.randn(1, 8, 16, 24)] * 2, [sample((64, 96), scene.truth())]
+            batch = [torch.randn(1, 8, 16, 24).double()] * 2, [sample(shape, scene.truth())]
         for model in wrapped:
             model.zero_grad(), model(*batch).backward()
         assert_same_gradients(ours, stock, 1e-3)
