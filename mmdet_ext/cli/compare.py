@@ -19,6 +19,7 @@ from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.errors import UserError
 from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, Detections, disagreements
 from mmdet_ext.models.twins import on_stock
+from mmdet_ext.models.unpack import as_detections
 
 
 def _twins(config: Any, checkpoint: str | None) -> list[Any]:
@@ -42,8 +43,7 @@ def _twins(config: Any, checkpoint: str | None) -> list[Any]:
 def _detections(model: Any, batches: list[dict]) -> list[Detections]:
     with torch.no_grad():
         samples = [s for batch in copy.deepcopy(batches) for s in model.eval().test_step(batch)]
-    found = (sample.pred_instances for sample in samples)
-    return [Detections(some.bboxes, some.scores, some.labels) for some in found]
+    return [as_detections(sample.pred_instances) for sample in samples]
 
 
 def _losses(model: Any, batches: list[dict]) -> list[dict[str, float]]:

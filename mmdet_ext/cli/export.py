@@ -9,7 +9,8 @@ import torch
 from mmdet_ext.cli.configs import build_records
 from mmdet_ext.cli.console import console, unused_path
 from mmdet_ext.export.graphs import ExportError, graph_of
-from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, Detections, disagreements
+from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, disagreements
+from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.predict import Detector, image_files
 
 IMAGES = 20
@@ -47,7 +48,7 @@ def export(run: str, images: list[str]) -> None:
             start = time.perf_counter()
             found = engine(packed)
             times.append(time.perf_counter() - start)
-            results.append(Detections(found.bboxes, found.scores, found.labels))
+            results.append(as_detections(found))
         total, differing = total + len(results[1].scores), differing + disagreements(*results)
     finding = (
         f"On {len(files)} images, {differing} of {total:,} detections differ from torch's by more "

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from mmdet_ext.cli.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.cli.predict import save_picture
-from mmdet_ext.engine.runner import quiet_runner
+from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
 from mmdet_ext.predict import Detector, run_checkpoint
 from mmdet_ext.viz.curves import draw_class_ap, draw_curves
 
@@ -43,11 +43,8 @@ class ProgressHook(Hook):
 def train(config_file: Path, run: Path, resume: bool) -> None:
     config = load_config(config_file)
     config.merge_from_dict(dict(work_dir=str(run.resolve()), resume=resume))
-    if resume and (run / "last_checkpoint").exists():
-        # mmengine stored its whole path, which is wrong once the run has been moved.
-        config.load_from = str(run / Path((run / "last_checkpoint").read_text()).name)
-    elif resume:  # it stopped before its first checkpoint
-        config.resume = False
+    if resume:
+        resume_if_saved(config)
     runner = quiet_runner(config)
     console.print(
         f"Training in {run}. If it stops: mmdet-ext train --resume {shlex.quote(str(run))}"

@@ -1,6 +1,7 @@
 """mmengine's runner, able to run several processes without a GPU too."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import torch.distributed
@@ -10,6 +11,8 @@ from mmengine.dist import is_distributed
 from mmengine.registry import RUNNERS  # the one that mmdet's train.py asks
 from mmengine.runner import Runner
 from torch import nn
+
+from mmdet_ext.engine.checkpoint_hook import POINTER
 
 
 @RUNNERS.register_module(force=True)
@@ -27,6 +30,14 @@ class AnyDeviceRunner(Runner):
             usual = dict(broadcast_buffers=False, find_unused_parameters=unused)
             model_wrapper_cfg = dict(model_wrapper_cfg or usual, device_ids=None)
         return super().wrap_model(model_wrapper_cfg, model)
+
+
+def resume_if_saved(config: Config) -> None:
+    """Make the config go on from the last checkpoint in its work folder, if there is one."""
+    pointer = Path(config.work_dir, POINTER)
+    config.resume = pointer.exists()
+    if config.resume:  # mmengine stored its whole path, which is wrong once the run has been moved
+        config.load_from = str(pointer.with_name(Path(pointer.read_text()).name))
 
 
 def quiet_runner(config: Config) -> Runner:

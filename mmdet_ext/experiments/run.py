@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from mmengine import Config
 
-from mmdet_ext.engine.runner import quiet_runner
+from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
 from mmdet_ext.experiments import found_and_false  # noqa: F401
 
 FIGURES = {
@@ -23,9 +23,8 @@ def result_of(config: Config, folder: Path) -> dict[str, float]:
     """Train or resume, unless it is done. Tables share a run, since its settings name it."""
     run = folder / hashlib.sha256(repr(config.to_dict()).encode()).hexdigest()[:12]
     if not (stored := run / "result.json").exists():
-        resume = (run / "last_checkpoint").exists()
-        config.merge_from_dict(dict(work_dir=str(run), resume=resume))
-        config.load_from = None if resume else config.get("load_from")
+        config.work_dir = str(run)
+        resume_if_saved(config)
         config.train_cfg.val_begin = 1 << 30  # evaluated once, below
         runner = quiet_runner(config)
         runner.train()

@@ -25,6 +25,7 @@ from mmdet_ext.models.corner.settings import Decoding
 from mmdet_ext.models.dense import parts
 from mmdet_ext.models.dense.core import DenseCore
 from mmdet_ext.models.frame import Frame
+from mmdet_ext.models.nms import COMMON, COVERED
 
 
 class ExportError(UserError):
@@ -44,7 +45,7 @@ class Graph(nn.Module):
     @property
     def suppresses(self) -> bool:
         """Whether NMS is inside. ONNX has an operator for the hard kind alone."""
-        plain = {"type", "iou_threshold", "class_agnostic", "split_thr"}
+        plain = COMMON | COVERED["nms"]
         return bool(self.nms) and self.nms.get("type", "nms") == "nms" and set(self.nms) <= plain
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:

@@ -9,6 +9,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdet_ext.functional.batch import BatchBoxes
+from mmdet_ext.functional.detections import Detections
 
 
 def as_boxes(given: Any, name: str) -> Tensor:
@@ -19,6 +20,10 @@ def as_boxes(given: Any, name: str) -> Tensor:
             raise ValueError(f"{name} must have shape (n, 4), but has {tuple(boxes.shape)}.")
         boxes = boxes[..., :4].reshape(-1, 4)
     return boxes.detach().float()
+
+
+def as_detections(found: InstanceData) -> Detections:
+    return Detections(found.bboxes, found.scores, found.labels)
 
 
 def batch_truth(truths: Sequence[InstanceData], metas: Sequence[dict], classes: int) -> BatchBoxes:

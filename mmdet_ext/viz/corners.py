@@ -22,6 +22,7 @@ from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.corner.layers import SIGNS
 from mmdet_ext.models.corner.settings import Decoding
 from mmdet_ext.models.frame import Frame
+from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.ops.cells import locate
 from mmdet_ext.ops.deform import tap_shifts
 from mmdet_ext.viz.detections import INCHES, draw_box, show_image
@@ -92,7 +93,7 @@ def inspect_corners(config: str | Path, checkpoint: str | Path, image: str | Pat
         taps=taps,
         corners=corners,
         pairs=pairs,
-        kept=Detections(kept.bboxes, kept.scores, kept.labels),
+        kept=as_detections(kept),
         has_shifts=isinstance(head.grouping, CentripetalGrouping),
     )
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from torch import Tensor
@@ -32,7 +31,7 @@ def draw_selection(
         counts = positives.box.bincount(minlength=len(boxes))
         for box, count in zip(boxes.tolist(), counts.tolist(), strict=True):
             draw_box(axes, box, "lime" if count else "red", linewidth=1 if count else 2)
-        levels = torch.bucketize(positives.prior.contiguous(), pyramid.start, right=True) - 1
+        levels = pyramid.level_of(positives.prior)
         colours = [LEVEL_COLOURS[level % len(LEVEL_COLOURS)] for level in levels.tolist()]
         x, y = pyramid.priors.centres[:, positives.prior]
         axes.scatter(x, y, s=12 + 10 * levels, c=colours, edgecolors="black", linewidths=0.4)
@@ -67,7 +66,7 @@ def draw_thresholds(pyramid: Pyramid, boxes: Tensor, topk: int) -> Figure:
     sides = geometry.sides_at(pyramid.priors.boxes, candidates.prior)
     overlaps = geometry.iou(sides, boxes[picked].T[..., None])
     thresholds = adaptive_threshold(overlaps, candidates.real)[:, 0].tolist()
-    levels = torch.bucketize(candidates.prior, pyramid.start, right=True) - 1
+    levels = pyramid.level_of(candidates.prior)
     figure = Figure(figsize=(12, 3.6), layout="constrained")
     for row, axes in enumerate(figure.subplots(1, 3)):
         real = slice(None) if candidates.real is None else candidates.real[row]

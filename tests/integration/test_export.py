@@ -11,6 +11,7 @@ from mmdet.structures import DetDataSample
 from mmdet_ext.export.graphs import ExportError, graph_of
 from mmdet_ext.export.onnx_model import OnnxModel, to_onnx
 from mmdet_ext.functional.detections import Detections, disagreements
+from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.predict import Detector
 from tests import runs
 
@@ -34,7 +35,7 @@ def assert_same(model, images, **meta):
     for image in images:
         one = packed(image, **meta)
         theirs = model.test_step({key: [value] for key, value in one.items()})[0].pred_instances
-        both = [Detections(d.bboxes, d.scores, d.labels) for d in (engine(one), theirs)]
+        both = [as_detections(d) for d in (engine(one), theirs)]
         assert disagreements(*both) == 0
         total += len(theirs)
     assert total > 3

@@ -64,7 +64,7 @@ class Pyramid:
 
     def boxes_at(self, prior: Tensor) -> Tensor:
         """The boxes (M, 4) of some priors."""
-        level = self._level_of(prior)
+        level = self.level_of(prior)
         place = prior - self.start.take(level)
         return cell_boxes(
             self.first_cell.flatten(0, 1).index_select(
@@ -75,7 +75,7 @@ class Pyramid:
             self.stride.index_select(0, level),
         )
 
-    def _level_of(self, prior: Tensor) -> Tensor:
+    def level_of(self, prior: Tensor) -> Tensor:
         return torch.bucketize(prior.contiguous(), self.start, right=True) - 1
 
     def _level_boxes(self, level: int) -> Tensor:
@@ -87,7 +87,7 @@ class Pyramid:
 
     def stride_of(self, prior: Tensor) -> Tensor:
         """The stride (M, 2) of each prior's level."""
-        return self.stride[self._level_of(prior)]
+        return self.stride[self.level_of(prior)]
 
     def within(self, shapes: Sequence[Sequence[int]]) -> Tensor | None:
         """Which priors (B, P) have their cell begin in each image; None if all do."""
