@@ -45,3 +45,7 @@ Models:
     In Collection: ATSS
     Config: configs/atss/atss_x101-64x4d-dcn_fpn_ms-2x_mstest_coco.py
     Metadata: {Training Data: COCO}
+  - Name: atss_r18_quick_bccd
+    In Collection: ATSS
+    Config: configs/atss/atss_r18_quick_bccd.py
+    Metadata: {Training Data: BCCD}

@@ -69,3 +69,11 @@ Models:
     In Collection: CentripetalNet
     Config: configs/centripetalnet/centripetalnet_r50_bccd.py
     Metadata: {Training Data: BCCD}
+  - Name: centripetalnet_r18_quick_bccd
+    In Collection: CentripetalNet
+    Config: configs/centripetalnet/centripetalnet_r18_quick_bccd.py
+    Metadata: {Training Data: BCCD}
+  - Name: centripetalnet_r18_quick_mask_nuclei
+    In Collection: CentripetalNet
+    Config: configs/centripetalnet/centripetalnet_r18_quick_mask_nuclei.py
+    Metadata: {Training Data: BBBC038}
