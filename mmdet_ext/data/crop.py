@@ -32,7 +32,8 @@ class RandomCenterCropPad(stock.RandomCenterCropPad):
 
         def paste(array: np.ndarray, fill: float | Sequence[float]) -> np.ndarray:
             canvas = np.empty((size[1], size[0], *array.shape[2:]), array.dtype)
-            canvas[:] = fill if array.dtype.kind == "f" else np.round(fill)
+            canvas[0] = fill if array.dtype.kind == "f" else np.round(fill)
+            canvas[1:] = canvas[0]  # several times faster than a pixel at a time
             (x1, y1), (x2, y2) = low + shift, high + shift
             canvas[y1:y2, x1:x2] = array[low[1] : high[1], low[0] : high[0]]
             return canvas

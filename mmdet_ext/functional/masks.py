@@ -3,6 +3,7 @@
 import math
 import mmap
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchvision.ops import box_iou, roi_align
@@ -21,11 +22,24 @@ def choose_regions(
     return regions[chosen], matched[chosen]
 
 
-def mask_targets(masks: Tensor, regions: Tensor, side: int) -> Tensor:
-    """Each of the bitmaps (M, H, W) within its region, as (M, side, side) of 0 and 1."""
-    own = torch.arange(len(regions), device=regions.device)[:, None]
-    pooled = roi_align(masks[:, None].float(), torch.cat([own, regions], 1), side, aligned=True)
-    return (pooled[:, 0] >= 0.5).float()
+def mask_targets(bitmaps: np.ndarray, which: Tensor, regions: Tensor, side: int) -> Tensor:
+    """The bitmaps ``which`` (M,) of (G, H, W), each within its region: (M, side, side) of 0 and 1.
+
+    Only a window round each region becomes floats, and goes to the device.
+    """
+    boxes, extent = regions.cpu().numpy(), np.array(bitmaps.shape[:0:-1])
+    if not len(boxes):
+        return regions.new_zeros(0, side, side)
+    low = np.floor(boxes[:, :2]) - 1
+    width, height = size = np.minimum((boxes[:, 2:] + 2 - low).max(0), extent).astype(int)
+    origins = np.minimum(np.maximum(low, 0), extent - size).astype(int)
+    windows = torch.empty(len(boxes), 1, int(height), int(width), dtype=torch.float32)
+    places = zip(which.tolist(), origins.tolist(), strict=True)
+    for window, (index, (x, y)) in zip(windows.numpy(), places, strict=True):
+        window[0] = bitmaps[index, y : y + height, x : x + width]
+    within = np.column_stack([np.arange(len(boxes)), boxes - origins[:, [0, 1, 0, 1]]])
+    pooled = roi_align(windows.to(regions), regions.new_tensor(within), side, aligned=True)
+    return pooled[:, 0].ge_(0.5)
 
 
 def blank_masks(count: int, shape: tuple[int, int], device: torch.device) -> Tensor:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 import torchvision
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import chunks, iou
+from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, pick
 
 Decay = Callable[[Tensor], Tensor]  # from the IoU with a better box to the factor on a score
+TINY = 1e-37  # the least factor: the -inf that marks a taken box must not meet a 0
 
 
 def set_classes_apart(boxes: Tensor, labels: Tensor) -> Tensor:
@@ -37,7 +39,7 @@ def hard_nms(boxes: Tensor, scores: Tensor, iou_threshold: float, limit: int) ->
 def soft_decay(method: str, iou_threshold: float, sigma: float) -> Decay:
     """The decays of Bodla et al. (2017), by mmcv's names."""
     decays: dict[str, Decay] = {
-        "gaussian": lambda overlap: (overlap.square() / -sigma).exp(),
+        "gaussian": lambda overlap: overlap.square_().div_(-sigma).exp_(),
         "linear": lambda overlap: 1 - overlap * (overlap >= iou_threshold),
         "naive": lambda overlap: (overlap < iou_threshold).float(),
     }
@@ -46,17 +48,11 @@ def soft_decay(method: str, iou_threshold: float, sigma: float) -> Decay:
     return decays[method]
 
 
-def _overlapping_pairs(boxes: Tensor, decay: Decay) -> tuple[Tensor, Tensor, Tensor]:
-    """Each pair a < b in which one box would lower the other's score, and the factor."""
-    sides, found = boxes.T.contiguous(), []
-    for rows in chunks(len(boxes), len(boxes)):
-        overlap = iou(sides[:, rows, None], sides[:, None, rows.start :]).triu_(1)
-        a, b = overlap.nonzero().unbind(1)
-        factor = decay(overlap[a, b])
-        acts = factor < 1
-        found.append((a[acts] + rows.start, b[acts] + rows.start, factor[acts]))
-    a, b, factor = map(torch.cat, zip(*found, strict=True))
-    return a, b, factor
+@torch.inference_mode()
+def _factors(boxes: Tensor, rows: np.ndarray, decay: Decay) -> np.ndarray:
+    sides = boxes.T.contiguous()
+    chosen = pick(sides, torch.from_numpy(rows[:, None]).to(boxes.device))
+    return decay(iou(chosen, sides[:, None])).clamp_min_(TINY).numpy(force=True)
 
 
 def soft_nms(
@@ -64,19 +60,23 @@ def soft_nms(
 ) -> tuple[Tensor, Tensor]:
     """The best ``limit`` boxes and their lowered scores, best first.
 
-    Scores only fall. So a box that outscores all its undecided neighbours is decided already,
-    and each round takes every such box at once, with the result of taking them one by one.
+    Taking them is sequential, and so done on the host. Only a box that is taken lowers others,
+    so the device finds the factors of just those that lead at the time, many at once.
     """
-    scores, limit = scores.clone(), min(limit, len(scores))
-    a, b, factor = _overlapping_pairs(boxes, decay)
-    while len(a):
-        worse = torch.where(scores[a] >= scores[b], b, a)
-        undecided = torch.zeros_like(scores, dtype=torch.bool).index_fill_(0, worse, True)
-        waits = undecided[a + b - worse]
-        scores.scatter_reduce_(0, worse, factor.masked_fill(waits, 1), "prod")
-        needed = scores.masked_fill(undecided, 0).topk(limit).values[-1].clamp_min(min_score)
-        still = (waits & (torch.minimum(scores[a], scores[b]) >= needed)).nonzero().view(-1)
-        a, b, factor = a[still], b[still], factor[still]
-    scores, order = scores.sort(descending=True, stable=True)
-    count = int((scores[:limit] >= min_score).sum().clamp_min(1))  # as mmcv, never drop the best
-    return order[:count], scores[:count]
+    left, limit = scores.numpy(force=True).copy(), min(limit, len(scores))
+    row_of: dict[int, int] = {}
+    taken: dict[int, float] = {}
+    while len(taken) < limit:
+        score = left.item(best := int(left.argmax()))
+        if score < min_score and taken:  # as mmcv, never drop the very best
+            break
+        if best not in row_of:
+            count = min(2 * (limit - len(taken)), PAIRS_AT_ONCE // len(left) + 1)
+            leaders = (-left).argsort()[:count]
+            leaders[0] = best  # whichever way a tie was sorted
+            row_of = dict(zip(leaders.tolist(), range(count), strict=False))
+            factors = _factors(boxes, leaders, decay)
+        taken[best], left[best] = score, -np.inf
+        left *= factors[row_of[best]]
+    keep = torch.from_numpy(np.fromiter(taken, np.int64)).to(boxes.device)
+    return keep, torch.from_numpy(np.fromiter(taken.values(), left.dtype)).to(boxes.device)

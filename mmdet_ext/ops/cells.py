@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -34,6 +35,8 @@ def locate(cells: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
     return cells % width, cells // width % height
 
 
+@cache
+@torch.inference_mode(False)
 def taps(kernel: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The x and y (T,) of a kernel's taps from its middle, in the order of its weights."""
     order = torch.arange(kernel * kernel, device=device)
@@ -84,7 +87,8 @@ class Conv(nn.Sequential):
     conv: nn.Conv2d
 
     def __init__(self, in_channels: int, out_channels: int, kernel: int, bias: bool = True) -> None:
-        super().__init__(OrderedDict(conv=SameSizeConv(in_channels, out_channels, kernel, bias)))
+        conv = SameSizeConv(in_channels, out_channels, kernel, padding=kernel // 2, bias=bias)
+        super().__init__(OrderedDict(conv=conv))
 
 
 class Branch(nn.Module):

@@ -50,8 +50,7 @@ class _Convolve(torch.autograd.Function):
 
 
 class SameSizeConv(nn.Conv2d):
-    def __init__(self, in_channels: int, out_channels: int, kernel: int, bias: bool = True) -> None:
-        super().__init__(in_channels, out_channels, kernel, padding=kernel // 2, bias=bias)
+    """Takes ``nn.Conv2d``'s arguments, which must keep the map's size."""
 
     def forward(self, maps: Tensor) -> Tensor:
         slow = SLOW_WEIGHT_GRADIENT and maps.is_cpu and self.in_channels >= WIDE

@@ -4,49 +4,67 @@
 Brent-Kung scan, about 2 log n vectorised steps over twice the data, and keeps one.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-def _scan_max_(values: Tensor, dim: int) -> Tensor:
-    lines = values.movedim(dim, 0)
-    gaps = [1 << power for power in range(len(lines).bit_length() - 1)]
-    up = [(gap, 2 * gap - 1) for gap in gaps]
-    down = [(gap, 3 * gap - 1) for gap in reversed(gaps)]
-    for gap, first in up + down:
-        lines[first :: 2 * gap].clamp_min_(lines[first - gap : -gap : 2 * gap])
-    return values
+FEW_VALUES = 1 << 14  # up to which one call of cummax is faster than the steps of a scan
+Step = tuple[slice, slice]  # places on a line, and those that each takes in
 
 
-def _traceable_max(values: Tensor, dim: int) -> Tensor:
-    """The same without writing in place, and in the same steps for any line up to 4,096 long."""
-    lines = values.relu().transpose(0, dim)
-    for gap in (1 << power for power in range(12)):
-        lines = torch.cat([lines[:gap], lines[gap:].maximum(lines[:-gap])])
-    return lines.transpose(0, dim)
+@lru_cache(maxsize=256)
+def _scan_steps(length: int, sign: int) -> tuple[list[Step], list[Step]]:
+    """The sweeps up and down, after which a place has taken in all ahead (1) or behind (-1)."""
+
+    def step(gap: int, first: int) -> Step:
+        if sign < 0:
+            return slice(first, None, 2 * gap), slice(first - gap, -gap, 2 * gap)
+        start, end = (length - 1 - first) % (2 * gap), length - first
+        return slice(start, end, 2 * gap), slice(start + gap, end + gap, 2 * gap)
+
+    gaps = [1 << power for power in range(length.bit_length() - 1)]
+    down = [step(gap, 3 * gap - 1) for gap in reversed(gaps) if 3 * gap <= length]
+    return [step(gap, 2 * gap - 1) for gap in gaps], down
 
 
 class _RunningMax(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, dim: int) -> Tensor:
-        pooled = _scan_max_(values.relu(), dim)
+    def forward(ctx: Any, values: Tensor, dim: int, sign: int) -> Tensor:
+        pooled = values.relu()
+        lines, (up, down) = pooled.movedim(dim, 0), _scan_steps(values.shape[dim], sign)
+        for own, other in up + down:
+            lines[own].clamp_min_(lines[other])
         if ctx.needs_input_grad[0]:
             ctx.save_for_backward((values == pooled).logical_and_(values > 0))
-            ctx.dim = dim
+            ctx.dim, ctx.sign = dim, sign
         return pooled
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        # Each output came from the last record before it, as in cummax among equal values.
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        # Each output came from the nearest record, as in cummax among equal values. So the
+        # gradients are summed the other way, in runs that a record ends.
         (is_record,) = ctx.saved_tensors
-        place = torch.arange(gradient.shape[ctx.dim], dtype=torch.int32, device=gradient.device)
-        source = _scan_max_(is_record * place.view(-1, *[1] * (3 - ctx.dim)), ctx.dim).long()
-        # scatter_add is fastest with the contiguous axis last.
-        gradient, source = gradient.permute(0, 2, 3, 1), source.permute(0, 2, 3, 1)
-        total = gradient.new_zeros(gradient.shape).scatter_add_(ctx.dim - 1, source, gradient)
-        return total.permute(0, 3, 1, 2).mul_(is_record), None
+        sums = torch.empty_like(is_record, dtype=gradient.dtype).copy_(gradient)
+        lines, joins = sums.movedim(ctx.dim, 0), torch.ones_like(sums).movedim(ctx.dim, 0)
+        near, far = (slice(None, -1), slice(1, None))[:: -ctx.sign]
+        joins[near] = ~is_record.movedim(ctx.dim, 0)[far]
+        up, down = _scan_steps(len(lines), -ctx.sign)
+        for own, other in up:
+            lines[own].addcmul_(lines[other], joins[own])
+            joins[own].mul_(joins[other])
+        for own, other in down:
+            lines[own].addcmul_(lines[other], joins[own])
+        return sums.mul_(is_record), None, None
+
+
+def _traceable_max(values: Tensor, dim: int) -> Tensor:
+    """A running maximum that never writes in place, in the same steps for lines up to 4,096."""
+    lines = values.transpose(0, dim)
+    for gap in (1 << power for power in range(12)):
+        lines = torch.cat([lines[:gap], lines[gap:].maximum(lines[:-gap])])
+    return lines.transpose(0, dim)
 
 
 def corner_pool(maps: Tensor, dim: int, sign: int) -> Tensor:
@@ -57,5 +75,9 @@ def corner_pool(maps: Tensor, dim: int, sign: int) -> Tensor:
     """
     if sign == 0:
         return maps.amax(dim, keepdim=True).relu()
-    running_max = _traceable_max if torch.onnx.is_in_onnx_export() else _RunningMax.apply
-    return running_max(maps, dim) if sign < 0 else running_max(maps.flip(dim), dim).flip(dim)
+    exporting = torch.onnx.is_in_onnx_export()
+    if not exporting and maps.numel() > FEW_VALUES:
+        return _RunningMax.apply(maps, dim, sign)
+    lines = maps.relu() if sign < 0 else maps.flip(dim).relu_()
+    pooled = _traceable_max(lines, dim) if exporting else lines.cummax(dim).values
+    return pooled if sign < 0 else pooled.flip(dim)

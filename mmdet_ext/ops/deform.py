@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmdet_ext.ops.cells import as_rows, convolve_patches, locate, step, taps
+from mmdet_ext.ops.cells import as_rows, convolve_patches, locate, taps
 
 CELLS_AT_ONCE = 4096
 
@@ -23,17 +23,19 @@ def tap_shifts(field: Tensor) -> tuple[Tensor, Tensor]:
 
 def _sample(rows: Tensor, shape: torch.Size, cells: Tensor, field: Tensor) -> Tensor:
     """Bilinear samples (N * T, C), with zeros round the map."""
-    cells = cells[:, None, None, None]
-    shifts, shares = [], []
-    for shift, start in zip(tap_shifts(field), locate(cells[..., 0, 0], shape), strict=True):
+    height, width = shape[-2:]
+    axes = []
+    for shift, start, size in zip(
+        tap_shifts(field), locate(cells[:, None], shape), (width, height), strict=True
+    ):
         whole = shift.detach().floor()
-        part = shift - whole
+        part, move = shift - whole, torch.stack([whole, whole + 1]).long()  # (2, N, T)
+        on_map = (move >= -start) & (move < size - start)
         # At exactly -1 a sample is 0, and mmcv gives it no gradient either.
-        shares.append(torch.stack([1 - part, part * (shift + start > -1)], 2))
-        shifts.append(torch.stack([whole, whole + 1], 2).long())
-    index, on_map = step(cells, shifts[0][:, :, None], shifts[1][..., None], shape)  # (N, T, 2, 2)
-    share = shares[0][:, :, None] * shares[1][..., None] * on_map
-    index, share = index.view(-1, 4), share.view(-1, 4).to(rows.dtype)
+        axes.append((move * on_map, torch.stack([1 - part, part * (shift + start > -1)]) * on_map))
+    (dx, across), (dy, down) = axes
+    index = ((cells[:, None] + dy * width)[:, None] + dx).view(4, -1).T.contiguous()
+    share = (down[:, None] * across).view(4, -1).T.contiguous().to(rows.dtype)
     if torch.onnx.is_in_onnx_export():  # which makes a loop of embedding_bag
         return (share[:, None] @ rows[index])[:, 0]
     return F.embedding_bag(index, rows, per_sample_weights=share, mode="sum")

@@ -35,6 +35,14 @@ def test_equals_mmcv(device, nms, count, limit, seed):
     torch.testing.assert_close(lowered.cpu(), found[:end, 4])
 
 
+def test_without_a_least_score_each_box_is_returned_once():
+    boxes, scores = torch.tensor([[0.0, 0, 9, 9]] * 3), torch.tensor([0.2, 0.9, 0.0])
+    nms = dict(type="soft_nms", method="naive", min_score=0)
+    keep, lowered = suppress(boxes, scores, torch.zeros(3).long(), nms, -1)
+    assert keep.tolist() == [1, 0, 2]
+    torch.testing.assert_close(lowered, torch.tensor([0.9, 0, 0]))
+
+
 @pytest.mark.parametrize("nms", SETTINGS)
 def test_c5_half_precision_and_no_boxes(nms):
     boxes = torch.tensor([[0, 0, 1000, 1000], [2000, 0, 2008, 8]]).half()

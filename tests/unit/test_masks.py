@@ -3,7 +3,7 @@
 import resource
 from pathlib import Path
 
-import numpy as np
+import mmcv.ops
 import pytest
 import torch
 from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
@@ -21,11 +21,15 @@ def test_pasting_equals_mmdets(device):
     assert torch.equal(ours[clear], (expected >= 0.5)[clear])
 
 
-def test_targets_equal_mmdets():
-    masks, boxes = torch.rand(9, 60, 70) > 0.5, random_scene((60, 70), 9).boxes
-    bitmaps = BitmapMasks(masks.byte().numpy(), 60, 70)
-    expected = bitmaps.crop_and_resize(boxes.numpy(), (28, 28), np.arange(9)).to_ndarray()
-    assert np.array_equal(mask_targets(masks, boxes, 28), expected)
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (2, -20), (0.1, 0), (0.1, 56)])
+def test_targets_equal_mmdets_also_past_the_edge(device, scale, shift):
+    masks, which = (torch.rand(4, 60, 70) > 0.5).byte().numpy(), torch.randint(4, (30,))
+    boxes = random_scene((60, 70), 30).boxes * scale + shift
+    soft = BitmapMasks(masks, 60, 70).to_tensor(torch.float32, "cpu")[which, None]
+    soft = mmcv.ops.roi_align(soft, torch.cat([torch.arange(30)[:, None], boxes], 1), 28)[:, 0]
+    ours = mask_targets(masks, which.to(device), boxes.to(device), 28).cpu()
+    clear = (soft - 0.5).abs() > 1e-4
+    assert torch.equal(ours[clear], (soft >= 0.5)[clear].float())
 
 
 def test_regions_are_true_boxes_and_proposals_that_match():

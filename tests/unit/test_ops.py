@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from mmdet_ext.ops import CrossStarDeformConv, conv
 from mmdet_ext.ops.cells import all_cells
-from mmdet_ext.ops.corner_pool import corner_pool
+from mmdet_ext.ops.corner_pool import FEW_VALUES, corner_pool
 from mmdet_ext.ops.deform import deform_conv_at
 from tests.reference import corners as reference
 
@@ -87,9 +87,12 @@ def test_bad_input_is_named():
         CrossStarDeformConv(4, kernel_size=4)
 
 
-@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from(["top", "left", "bottom", "right"]))
-def test_corner_pooling_equals_mmcvs_among_ties_too(device, height, width, way):
-    maps = torch.randint(-4, 6, (2, 3, height, width), device=device).float().requires_grad_()
+@pytest.mark.parametrize("way", ["top", "left", "bottom", "right"])
+@given(st.integers(1, 70), st.integers(1, 70), st.booleans())
+def test_corner_pooling_equals_mmcvs_among_ties_too(device, way, height, width, scanned):
+    channels = FEW_VALUES // (height * width) + 1 if scanned else 1
+    maps = torch.randint(-4, 6, (2, channels, height, width), device=device)
+    maps = maps.double().requires_grad_()
     dim, sign = 2 if way in ("top", "bottom") else 3, 1 if way in ("top", "left") else -1
     ours, stock = corner_pool(maps, dim, sign), mmcv.ops.CornerPool(way)(maps.relu())
     gradient = torch.randn_like(maps)
@@ -101,7 +104,7 @@ def test_corner_pooling_equals_mmcvs_among_ties_too(device, height, width, way):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("frozen", ["nothing", "maps", "weight"])
 def test_our_backward_pass_gives_the_usual_gradients(monkeypatch, bias, frozen, size):
-    layer = conv.SameSizeConv(conv.WIDE, 5, 3, bias)
+    layer = conv.SameSizeConv(conv.WIDE, 5, 3, padding=1, bias=bias)
     maps = torch.randn(2, conv.WIDE, *size).contiguous(memory_format=torch.channels_last)
     maps.requires_grad_(frozen != "maps"), layer.weight.requires_grad_(frozen != "weight")
     leaves, results = [t for t in (maps, *layer.parameters()) if t.requires_grad], []

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from mmdet.models import detectors as stock
 from mmdet.models.utils import unpack_gt_instances
@@ -65,7 +66,7 @@ class CornerNet(stock.CornerNet):
         with torch.no_grad():
             found = head.pairs(stacks[-1], metas)
 
-        regions, labels, bitmaps = [], [], []
+        regions, labels, sources = [], [], []
         for sample, truth, (pairs, _) in zip(batch_data_samples, truths, found, strict=True):
             chosen, matched = choose_regions(
                 pairs.boxes[: cfg.get("mask_proposals", 100)],
@@ -75,13 +76,12 @@ class CornerNet(stock.CornerNet):
             )
             regions.append(chosen)
             labels.append(truth.labels[matched])
-            bitmaps.append(_bitmaps(sample, matched))
+            sources.append((_bitmaps(sample), matched, chosen))
         on_map = [frame.to_cells(some) for some, (_, frame) in zip(regions, found, strict=True)]
         logits = self._mask_logits(self._last_map(feats), on_map, torch.cat(labels))
         if not len(logits):
             return losses | dict(loss_mask=logits.sum())
-        side = logits.shape[-1]
-        targets = torch.cat([mask_targets(*i, side) for i in zip(bitmaps, regions, strict=True)])
+        targets = torch.cat([mask_targets(*source, logits.shape[-1]) for source in sources])
         first = torch.zeros(len(logits), dtype=torch.long, device=logits.device)
         return losses | dict(loss_mask=self.mask_head.loss_mask(logits[:, None], targets, first))
 
@@ -120,11 +120,10 @@ class CornerNet(stock.CornerNet):
         return paste_masks(logits.sigmoid(), found.bboxes, (height, width), threshold)
 
 
-def _bitmaps(sample: DetDataSample, which: Tensor) -> Tensor:
+def _bitmaps(sample: DetDataSample) -> np.ndarray:
     if "masks" not in sample.gt_instances:
         raise ValueError(
             f"{sample.get('img_path', 'An image')} came without masks, which mask_head trains on. "
             "Set with_mask=True in the training pipeline's LoadAnnotations."
         )
-    masks = sample.gt_instances.masks[which.cpu().numpy()]
-    return torch.as_tensor(masks.to_ndarray(), device=which.device)
+    return sample.gt_instances.masks.to_ndarray()

@@ -40,10 +40,8 @@ class KeypointPool(nn.Module):
         self.sign = sign
 
         def conv(inputs: int, outputs: int, kernel: int, **more: Any) -> ConvModule:
-            block = ConvModule(inputs, outputs, kernel, norm_cfg=norm_cfg, **more)
-            block.conv = SameSizeConv(inputs, outputs, kernel, block.with_bias)
-            block.init_weights()
-            return block
+            same = dict(padding=kernel // 2, conv_cfg=dict(type=SameSizeConv))
+            return ConvModule(inputs, outputs, kernel, norm_cfg=norm_cfg, **same, **more)
 
         self.direction1_conv = conv(channels, pooled_channels, 3, act_cfg=None)
         self.direction2_conv = conv(channels, pooled_channels, 3, act_cfg=None)
