@@ -5,7 +5,6 @@ These keep a fixed number of candidates, give the unwanted ones the score 0, and
 """
 
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 from mmdet_ext.errors import UserError
 from mmdet_ext.functional.corner_matching import could_pair
 from mmdet_ext.functional.dense.maps import by_prior
-from mmdet_ext.functional.dense.pyramid import cell_boxes
+from mmdet_ext.functional.dense.pyramid import Places
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.nms import set_classes_apart
 from mmdet_ext.models import CentripetalHead
@@ -116,9 +115,12 @@ class DenseGraph(Graph):
         if centerness is not None:
             scores = scores * by_prior(centerness, 1).flatten()[prior].sigmoid()
         first, stride = self.lattice.first_cell[level], torch.tensor(self.lattice.strides[level])
-        priors = cell_boxes(first[prior % anchors], prior // anchors, logits.size(3), stride)
-        chosen = SimpleNamespace(boxes_at=lambda _: priors)  # all that decoding asks of a pyramid
-        boxes = self.regression.decode(chosen, prior, by_prior(code, 4)[0][prior])
+        # A pyramid's priors would fix the size of the input.
+        cell, width = prior // anchors, logits.size(3)
+        priors = first[prior % anchors] + (
+            torch.stack([cell % width, cell // width], 1) * stride
+        ).repeat(1, 2)
+        boxes = self.regression.decode(Places(priors, stride[None]), by_prior(code, 4)[0][prior])
         return Detections(boxes, scores, index % classes)
 
 

@@ -22,7 +22,7 @@ class Keypoints(NamedTuple):
     """The targets of one kind of keypoint. K counts the cells that hold one."""
 
     heat: Tensor  # (B, C, H, W) Gaussians that are 1 at the keypoints
-    peaks: Tensor  # flat indices into the heatmap, without repeats
+    peaks: Tensor  # each cell * C + class that holds a 1, once
     cells: Tensor  # (K,)
     offset: Tensor  # (K, 2) from the cell to the keypoint
     guiding_shift: Tensor  # (K, 2) from the cell to the centre, times the sign
@@ -75,7 +75,6 @@ def keypoint_targets(
     cell, the last one gives its offset and shifts.
     """
     _, classes, height, width = shape
-    area = height * width
     scale = truth.boxes.new_tensor([width / input_shape[1], height / input_shape[0]])
     limit = truth.boxes.new_tensor([input_shape[1], input_shape[0]] * 2)
     low, high = truth.boxes.clamp_min(0).minimum(limit).chunk(2, 1)
@@ -98,7 +97,7 @@ def keypoint_targets(
         targets.append(
             Keypoints(
                 heat=heat,
-                peaks=((truth.image * classes + truth.labels) * area + cell % area).unique(),
+                peaks=(cell * classes + truth.labels).unique(),
                 cells=cells,
                 offset=place - corner,
                 guiding_shift=sign * (centre - corner),
@@ -131,4 +130,5 @@ def gaussian_focal_loss(
     weight = 1 - target.heat
     weight = weight.square_().square_() if gamma == 4 else weight.pow_(gamma)
     weight *= weights[0] if taught is None else taught * weights[0]
-    return focal_loss(logits, weight, target.peaks, weights[1], alpha)
+    flat = as_rows(logits).flatten(), as_rows(weight).flatten()
+    return focal_loss(*flat, (target.peaks,), weights[1], alpha)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+Index = tuple[Tensor, ...]  # one tensor for each axis
+
 
 def _as_background(
     logits: Tensor, weight: Tensor | float, gamma: float
@@ -23,18 +25,18 @@ class _Focal(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, weight: Tensor, entries: Tensor, positive: float, gamma: float
+        ctx: Any, logits: Tensor, weight: Tensor, entries: Index, positive: float, gamma: float
     ) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         # A positive is background with the logit negated.
         terms = _as_background(logits, weight, gamma)
-        at_entries = _as_background(-logits.take(entries), positive, gamma)
-        total = terms[0].put_(entries, at_entries[0]).sum()
+        at_entries = _as_background(-logits[entries], positive, gamma)
+        total = terms[0].index_put_(entries, at_entries[0]).sum()
         # d/dx p^g softplus(x) = p * p^g + (1 - p) * g p^g softplus(x): a blend of two terms by p.
         slope, correction = (
             loss.mul_(gamma).lerp_(focus, p) for loss, focus, p in (terms, at_entries)
         )
-        ctx.save_for_backward(slope.put_(entries, -correction))
+        ctx.save_for_backward(slope.index_put_(entries, -correction))
         return total
 
     @staticmethod
@@ -44,9 +46,9 @@ class _Focal(torch.autograd.Function):
 
 
 def focal_loss(
-    logits: Tensor, weight: Tensor, entries: Tensor, positive_weight: float, gamma: float
+    logits: Tensor, weight: Tensor, entries: Index, positive_weight: float, gamma: float
 ) -> Tensor:
-    """The summed focal loss in fp32, with positives at the flat indices ``entries``.
+    """The summed focal loss in fp32, with positives at ``logits[entries]``.
 
     ``weight`` broadcasts over the logits and applies to background alone.
     """

@@ -94,7 +94,8 @@ class ATSSAssigner(BaseAssigner):
                 described = self._known.describe(priors, levels, count)
                 claims = self._claim(described, boxes, labels, pred_instances, ignored)
             owner, quality = settle_claims(claims, total, NO_OVERLAP)
-            assigned_labels.put_(claims.prior, labels.take(owner.take(claims.prior) - 1).long())
+            won = labels.take(owner.take(claims.prior) - 1)
+            assigned_labels.scatter_(0, claims.prior, won.long())
         else:
             owner, quality = torch.zeros_like(assigned_labels), priors.new_zeros(total)
         if ignored is not None:

@@ -23,8 +23,16 @@ def no_compiled_mmcv(monkeypatch):
         monkeypatch.setattr(sys.modules[f"mmcv.ops.{name}"], "ext_module", None)
 
 
+@pytest.fixture
+def deterministic(device):
+    """As randomness=dict(deterministic=True) asks. A GPU would also need cuBLAS set up for it."""
+    torch.use_deterministic_algorithms(device == "cpu")
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
-def test_a_step_and_a_prediction(path, device, no_compiled_mmcv):
+def test_a_step_and_a_prediction(path, device, no_compiled_mmcv, deterministic):
     config = Config.fromfile(path)
     assert config.custom_imports.imports == ["mmdet_ext"]
     if config.model.backbone.type == "HourglassNet":  # its 200 million weights are stock's affair

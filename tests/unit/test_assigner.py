@@ -133,3 +133,13 @@ def test_malformed_calls_are_named():
     pred.priors[1000, 2] = torch.inf
     with pytest.raises(ValueError, match=r"priors\[1000\].*inf"):
         assign(pred, counts, truth)
+
+
+def test_it_runs_when_torch_allows_only_deterministic_ops():
+    call = (*pyramid(), random_scene((256, 320), 40).truth())
+    expected = ATSSAssigner(9).assign(*call).labels
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert torch.equal(ATSSAssigner(9).assign(*call).labels, expected)
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -28,10 +28,10 @@ def scene(boxes, crowds=(), shape=(160, 416)):
 def test_focal_loss_gradcheck_and_extreme_logits(gamma):
     logits, weight = torch.randn(2, 5).double().requires_grad_(), torch.rand(2, 1).double()
     assert torch.autograd.gradcheck(
-        lambda x: focal_loss(x, weight, torch.tensor([3, 7]), 0.3, gamma), logits
+        lambda x: focal_loss(x, weight, (torch.arange(2), torch.tensor([3, 2])), 0.3, gamma), logits
     )
     logits = torch.tensor([-200.0, 200, -200, 200], requires_grad=True)
-    loss = focal_loss(logits, torch.ones(1), torch.tensor([2, 3]), 1, gamma)
+    loss = focal_loss(logits, torch.ones(1), (torch.tensor([2, 3]),), 1, gamma)
     assert (loss.item(), torch.autograd.grad(loss, logits)[0].tolist()) == (400, [0, 1, -1, 0])
 
 

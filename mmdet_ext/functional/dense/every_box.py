@@ -29,7 +29,9 @@ def give_leads(batch: Batch, owner: Tensor) -> Tensor:
 
     has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
     waiting = ((lead < 0) & has_area).nonzero().view(-1)
-    claims = _wishes(batch, waiting) if len(waiting) else batch.no_claims()[0]
+    if not len(waiting):
+        return is_lead.view_as(owner)
+    claims = _wishes(batch, waiting)
     while len((claims := claims.only(~is_lead.take(claims.prior))).box):
         # Each box asks for its best free prior, and each prior goes to the best box that asks.
         choice, quality = settle_claims(

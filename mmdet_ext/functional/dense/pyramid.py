@@ -1,7 +1,6 @@
 """The priors of a head that knows its grids, and finding them by place."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -27,11 +26,11 @@ class Lattice(NamedTuple):
         return cls(strides, torch.cat([low * stride, high * stride], 2))
 
 
-def cell_boxes(first: Tensor, cell: Tensor, width: Tensor | int, stride: Tensor) -> Tensor:
-    """Boxes (M, 4) of a first cell, moved to cells (M,) that are numbered row by row."""
-    row = cell // width
-    x, y = (torch.stack([cell - row * width, row], 1) * stride).unbind(1)
-    return first + torch.stack([x, y, x, y], 1)
+class Places(NamedTuple):
+    """Some priors: what a box is regressed from."""
+
+    boxes: Tensor  # (M, 4)
+    stride: Tensor  # (M, 2)
 
 
 class Pyramid:
@@ -52,42 +51,31 @@ class Pyramid:
         self.first_cell = lattice.first_cell.to(device)
         table = torch.tensor([grid[:3] for grid in self.grids], dtype=torch.float32, device=device)
         self.size, self.origin, self.stride = table[:, 0].long(), table[:, 1], table[:, 2]
-        self.counts = tuple(grid.priors for grid in self.grids)
-        self.start = torch.tensor(level_starts(self.counts), device=device)
-        self.total = sum(self.counts)
+        counts = tuple(grid.priors for grid in self.grids)
+        self.start, self.total = torch.tensor(level_starts(counts), device=device), sum(counts)
+        boxes = self._boxes()
+        self.priors = Priors(boxes, geometry.centres(boxes), counts, self.grids)
 
-    @cached_property
-    def priors(self) -> Priors:
-        """All of them, which prediction does without."""
-        boxes = torch.cat([self._level_boxes(level) for level in range(len(self.counts))])
-        return Priors(boxes, geometry.centres(boxes), self.counts, self.grids)
-
-    def boxes_at(self, prior: Tensor) -> Tensor:
-        """The boxes (M, 4) of some priors."""
-        level = self.level_of(prior)
-        place = prior - self.start.take(level)
-        return cell_boxes(
-            self.first_cell.flatten(0, 1).index_select(
-                0, level * self.anchors + place % self.anchors
-            ),
-            place // self.anchors,
-            self.size[:, 0].take(level),
-            self.stride.index_select(0, level),
-        )
+    def places(self, prior: Tensor) -> Places:
+        stride = self.stride.index_select(0, self.level_of(prior))
+        return Places(self.priors.boxes.index_select(0, prior), stride)
 
     def level_of(self, prior: Tensor) -> Tensor:
         return torch.bucketize(prior.contiguous(), self.start, right=True) - 1
 
-    def _level_boxes(self, level: int) -> Tensor:
-        (width, height), first = self.grids[level].size, self.first_cell[level]
-        across, down = self.stride[level].diag().repeat(1, 2)
-        steps = torch.arange(max(width, height), device=first.device)[:, None]
-        row = (first + (steps[:width] * across)[:, None]).view(1, -1)
-        return row.addcmul(steps[:height], down.repeat(width * self.anchors)).view(-1, 4)
-
-    def stride_of(self, prior: Tensor) -> Tensor:
-        """The stride (M, 2) of each prior's level."""
-        return self.stride[self.level_of(prior)]
+    def _boxes(self) -> Tensor:
+        """Each level's first row, moved down as a whole: long lines are what a CPU adds fastest."""
+        longest = max(side for grid in self.grids for side in grid.size)
+        steps = torch.arange(longest, dtype=torch.float32, device=self.start.device)[:, None]
+        across, down = self.stride.diag_embed().repeat(1, 1, 2).unbind(1)  # each (L, 4)
+        rows = (self.first_cell[:, None] + (steps * across[:, None])[:, :, None]).flatten(1)
+        levels = []
+        for grid, row, move in zip(
+            self.grids, rows, down.repeat(1, longest * self.anchors), strict=True
+        ):
+            length = 4 * grid.size[0] * self.anchors
+            levels.append(row[:length].addcmul(steps[: grid.size[1]], move[:length]).view(-1))
+        return torch.cat(levels).view(-1, 4)
 
     def within(self, shapes: Sequence[Sequence[int]]) -> Tensor | None:
         """Which priors (B, P) have their cell begin in each image; None if all do."""
@@ -113,19 +101,23 @@ class Pyramid:
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """The cells whose centres lie in rectangles from low to high (R, 2), on levels (R,).
 
-        Yields parts of bounded size: the rectangle of each cell, and its first prior. Cells on
-        the very edge are included, for the caller to judge.
+        Yields at least one part, each of bounded size: the rectangle of each cell, and its first
+        prior. Cells on the very edge are included, for the caller to judge.
         """
-        origin, stride, size = self.origin[level], self.stride[level], self.size[level]
+        origin, stride, size = (
+            t.index_select(0, level) for t in (self.origin, self.stride, self.size)
+        )
         first = ((low - SAME_PLACE - origin) / stride).ceil_().clamp_min_(0).minimum(size).long()
         last = ((high + SAME_PLACE - origin) / stride).floor_().clamp_min_(-1).minimum(size - 1)
         columns, rows = (last.long() - first + 1).clamp_min_(0).unbind(1)
-        cells = columns * rows
+        cells, (left, top) = columns * rows, first.unbind(1)
         row_step = size[:, 0] * self.anchors
-        corner = self.start[level] + first[:, 1] * row_step + first[:, 0] * self.anchors
-        part = (cells.cumsum(0) - cells) // (geometry.PAIRS_AT_ONCE // 8)
-        start = 0
-        for length in part.unique_consecutive(return_counts=True)[1].tolist():
+        corner = self.start.take(level).addcmul_(top, row_step).add_(left, alpha=self.anchors)
+        start, lengths, most = 0, [len(cells)], geometry.PAIRS_AT_ONCE // 8
+        if int(cells.sum()) > most:
+            part = (cells.cumsum(0) - cells) // most
+            lengths = part.unique_consecutive(return_counts=True)[1].tolist()
+        for length in lengths:
             rectangle, place = ragged(cells[start : start + length])
             rectangle += start
             start += length

@@ -8,8 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import centres
-from mmdet_ext.functional.dense.pyramid import Pyramid
+from mmdet_ext.functional.dense.pyramid import Places
 
 MAX_LOG_RATIO = math.log(1000 / 16)
 # Signed distances start at about 2 strides, in the middle of a level's boxes, and are damped as the
@@ -18,9 +17,9 @@ SIGNED_START, SIGNED_STD = 1.5, 0.3
 
 
 class Regression(Protocol):
-    def encode(self, pyramid: Pyramid, prior: Tensor, boxes: Tensor) -> Tensor: ...
+    def encode(self, at: Places, boxes: Tensor) -> Tensor: ...
 
-    def decode(self, pyramid: Pyramid, prior: Tensor, code: Tensor) -> Tensor: ...
+    def decode(self, at: Places, code: Tensor) -> Tensor: ...
 
 
 def _middle_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,17 +34,16 @@ class BoxRegression:
     means: Sequence[float]
     stds: Sequence[float]
 
-    def encode(self, pyramid: Pyramid, prior: Tensor, boxes: Tensor) -> Tensor:
-        start, unit = _middle_and_size(pyramid.boxes_at(prior))
+    def encode(self, at: Places, boxes: Tensor) -> Tensor:
+        start, unit = _middle_and_size(at.boxes)
         middle, size = _middle_and_size(boxes)
         deltas = torch.cat([(middle - start) / unit, (size / unit).log()], 1)
         return (deltas - deltas.new_tensor(self.means)) / deltas.new_tensor(self.stds)
 
-    def decode(self, pyramid: Pyramid, prior: Tensor, code: Tensor) -> Tensor:
-        start, unit = _middle_and_size(pyramid.boxes_at(prior))
-        shift, growth = (code * code.new_tensor(self.stds) + code.new_tensor(self.means)).chunk(
-            2, 1
-        )
+    def decode(self, at: Places, code: Tensor) -> Tensor:
+        start, unit = _middle_and_size(at.boxes)
+        deltas = code * code.new_tensor(self.stds) + code.new_tensor(self.means)
+        shift, growth = deltas.chunk(2, 1)
         middle = start + unit * shift
         half = unit * growth.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp() * 0.5
         return torch.cat([middle - half, middle + half], 1)
@@ -58,20 +56,20 @@ class PointRegression:
     in_strides: bool
     signed: bool = False  # distances may be negative, so the sides may come out crossed
 
-    def _frame(self, pyramid: Pyramid, prior: Tensor) -> tuple[Tensor, Tensor]:
+    def _frame(self, at: Places) -> tuple[Tensor, Tensor]:
         """The points (M, 4), and the move of each side for one unit of its distance."""
-        points = centres(pyramid.boxes_at(prior)).repeat(2, 1).T
+        points = (at.boxes + at.boxes.roll(2, 1)) * 0.5
         outward = points.new_tensor([-1, -1, 1, 1])
         if self.in_strides:
-            outward = outward * pyramid.stride_of(prior).repeat(1, 2)
+            outward = outward * at.stride.repeat(1, 2)
         return points, outward
 
-    def encode(self, pyramid: Pyramid, prior: Tensor, boxes: Tensor) -> Tensor:
-        points, unit = self._frame(pyramid, prior)
+    def encode(self, at: Places, boxes: Tensor) -> Tensor:
+        points, unit = self._frame(at)
         return (boxes - points) / unit
 
-    def decode(self, pyramid: Pyramid, prior: Tensor, code: Tensor) -> Tensor:
-        points, unit = self._frame(pyramid, prior)
+    def decode(self, at: Places, code: Tensor) -> Tensor:
+        points, unit = self._frame(at)
         boxes = points + code * unit
         if not self.signed:
             return boxes

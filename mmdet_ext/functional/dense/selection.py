@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
     def usable(self, claims: Sequence[Claims]) -> Claims:
         """The claims on usable priors, with slots in place of priors."""
-        prior, box, quality = map(torch.cat, zip(*claims, strict=True))
+        prior, box, quality = map(torch.cat, zip(*claims, strict=True)) if claims[1:] else claims[0]
         joined = Claims(self.slot(prior, box), box, quality)
         return joined if self.floor is None else joined.only(self.floor.take(joined.prior) == 0)
 
@@ -42,10 +42,6 @@ class Batch(NamedTuple):
         """The owner, and the best quality of each prior, from claims on slots."""
         owner, best = settle_claims(claims, self.images * self.pyramid.total, -torch.inf)
         return owner.view(self.images, -1), best.view(self.images, -1)
-
-    def no_claims(self) -> list[Claims]:
-        nothing = self.truth.image[:0]
-        return [Claims(nothing, nothing, nothing.float())]
 
 
 class Selection(Protocol):
@@ -89,21 +85,21 @@ class SpatialScaleSelection:
         longest = size.amax(1, keepdim=True)
         may_fit = (longest >= ranges[:, 0]) & (longest <= 2 * (1 + ROUNDING) * ranges[:, 1])
         box, level = may_fit.nonzero().unbind(1)
-        low, high = boxes[box].chunk(2, 1)
-        inner_low, inner_high = low, high
+        low, high = boxes.index_select(0, box).chunk(2, 1)
+        inner = low, high
         if self.centre_radius is not None:
             middle, reach = (low + high) / 2, pyramid.stride[level] * self.centre_radius
-            inner_low, inner_high = low.maximum(middle - reach), high.minimum(middle + reach)
-        nearest, furthest = ranges[level].chunk(2, 1)
-        rectangles = inner_low.maximum(high - furthest), inner_high.minimum(low + furthest)
-        table = torch.cat([low, high, inner_low, inner_high, nearest, furthest], 1).T.contiguous()
-        smallness, claims = -size.prod(1), batch.no_claims()
+            inner = low.maximum(middle - reach), high.minimum(middle + reach)
+        nearest, furthest = ranges.index_select(0, level).chunk(2, 1)
+        rectangles = inner[0].maximum(high - furthest), inner[1].minimum(low + furthest)
+        table = torch.cat([low, high, *inner, nearest, furthest], 1).T.contiguous()
+        smallness, claims = -size.prod(1), []
         for row, prior in pyramid.cells_between(level, *rectangles):
-            sides, inner, limits = geometry.pick(table, row).split(4)
+            first, last, within, least, most = geometry.pick(table, row).split([2, 2, 4, 1, 1])
             point = geometry.pick(pyramid.priors.centres, prior)
-            distance = torch.maximum(point - sides[:2], sides[2:] - point).amax(0)
-            fits = (distance >= limits[0]) & (distance <= limits[1])
-            fits &= geometry.depth_inside(point, inner) > 0
+            distance = torch.maximum(point - first, last - point).amax(0)
+            fits = ((distance >= least) & (distance <= most)).view(-1)
+            fits &= geometry.depth_inside(point, within) > 0
             whose = box.take(row)
             claims.append(Claims(prior, whose, smallness.take(whose)).only(fits))
         return batch.settle(batch.usable(claims))[0]
@@ -155,7 +151,7 @@ class IoUSelection:
         size, anchor_size = (boxes[:, 2:] - boxes[:, :2])[box], anchor[:, 2:] - anchor[:, :2]
         shared = (least / (1 + least))[box] * (size.prod(1) + anchor_size.prod(1))
         reach = (size + anchor_size) / 2 - shared[:, None] / size.minimum(anchor_size).flip(1)
-        claims = batch.no_claims()
+        claims = []
         for row, cell in pyramid.cells_between(level, middle[box] - reach, middle[box] + reach):
             prior, whose = cell + shape.take(row), box.take(row)
             overlap = geometry.iou(

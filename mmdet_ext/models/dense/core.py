@@ -1,6 +1,6 @@
 """Loss and prediction for the three dense heads. What the core does not cover goes to stock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,12 +11,12 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdet_ext.functional.dense import maps
-from mmdet_ext.functional.dense.pyramid import Pyramid
+from mmdet_ext.functional.dense.pyramid import Places, Pyramid
 from mmdet_ext.functional.dense.regression import Regression
 from mmdet_ext.functional.dense.targets import Positives, Sampling, Targets
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.dense import parts
-from mmdet_ext.models.nms import suppress
+from mmdet_ext.models.dense.decoding import finish
 from mmdet_ext.models.unpack import batch_truth, crowd_regions
 from mmdet_ext.models.whole_weights import WholeWeights
 
@@ -88,9 +88,8 @@ class DenseCore(WholeWeights, BaseDenseHead):
         return chosen | {option: getattr(self, option) for option in OPTIONS}
 
     def pyramid(self, levels: Levels) -> Pyramid:
-        lattice = parts.lattice_of(self.prior_generator)
-        assert lattice is not None
-        return Pyramid(lattice, [level.shape[2:] for level in levels], levels[0].device)
+        sizes = tuple(level.shape[2:] for level in levels)
+        return parts.pyramid_of(self.prior_generator, sizes, levels[0].device)
 
     def _valid(self, pyramid: Pyramid, metas: Sequence[dict]) -> Tensor | None:
         if not self.conventions.skips_padding:
@@ -154,24 +153,25 @@ class DenseCore(WholeWeights, BaseDenseHead):
         positives = targets.positives
         weight = positives.centerness if centernesses else torch.ones_like(positives.centerness)
         count, box_weight = self._normalisers(positives, weight, len(cls_scores[0]))
-        code = maps.at_priors(bbox_preds, 4, positives.image, positives.prior)
+        where = pyramid.anchors, positives.image, positives.prior
+        code, places = maps.at_priors(bbox_preds, *where), pyramid.places(positives.prior)
         losses = dict(
             loss_cls=self._class_loss(cls_scores, pyramid, targets, labels, count),
-            loss_bbox=self._box_loss(code, pyramid, positives.prior, boxes, weight)
+            loss_bbox=self._box_loss(code, places, boxes, weight)
             / (box_weight if centernesses else count),
         )
         if centernesses:
-            logits = maps.at_priors(centernesses, 1, positives.image, positives.prior)[:, 0]
+            logits = maps.at_priors(centernesses, *where)[:, 0]
             losses["loss_centerness"] = self.loss_centerness(logits, weight, avg_factor=count)
         return losses
 
     def _normalisers(
         self, positives: Positives, weight: Tensor, images: int
     ) -> tuple[Tensor, Tensor]:
-        counts = weight.new_zeros(images).index_add_(0, positives.image, torch.ones_like(weight))
-        sums = torch.stack(
-            [counts.clamp_min(int(self.conventions.one_per_image)).sum(), weight.sum()]
-        )
+        number = len(weight)
+        if self.conventions.one_per_image:
+            number += images - len(positives.image.unique())
+        sums = torch.stack([weight.new_full((), number), weight.sum()])
         count, box_weight = reduce_mean(sums) if self.conventions.across_processes else sums
         return count.clamp_min(1), box_weight.clamp_min(self.conventions.least_box_weight)
 
@@ -194,17 +194,15 @@ class DenseCore(WholeWeights, BaseDenseHead):
         losses = [loss(*(part.flatten(0, 1) for part in lv), avg_factor=count) for lv in each]
         return sum(losses[1:], losses[0])
 
-    def _box_loss(
-        self, code: Tensor, pyramid: Pyramid, prior: Tensor, boxes: Tensor, weight: Tensor
-    ) -> Tensor:
+    def _box_loss(self, code: Tensor, places: Places, boxes: Tensor, weight: Tensor) -> Tensor:
         regression = self.regression()
         assert regression is not None
         if not len(code):
             return code.sum()  # zero, with a gradient for every parameter behind it
         if self.reg_decoded_bbox:
-            compared = regression.decode(pyramid, prior, code), boxes
+            compared = regression.decode(places, code), boxes
         else:
-            compared = code, regression.encode(pyramid, prior, boxes)
+            compared = code, regression.encode(places, boxes)
         each = self.loss_bbox(*compared, reduction_override="none")
         return (each.view(len(weight), -1) * weight[:, None]).sum()
 
@@ -227,37 +225,15 @@ class DenseCore(WholeWeights, BaseDenseHead):
         pyramid = self.pyramid(cls_scores)
         with torch.no_grad():
             limits = cfg.get("score_thr", 0), cfg.get("nms_pre", -1)
-            found = maps.best_scores(cls_scores, pyramid, *limits)
-            prior, labels, scores = map(torch.cat, zip(*found, strict=True))
-            counts = [len(some[0]) for some in found]
-            image = torch.cat([torch.full_like(some[0], i) for i, some in enumerate(found)])
-            boxes = regression.decode(pyramid, prior, maps.at_priors(bbox_preds, 4, image, prior))
+            image, prior, labels, logits = maps.best_entries(cls_scores, pyramid, *limits)
+            where, scores = (pyramid.anchors, image, prior), logits.sigmoid()
+            boxes = regression.decode(pyramid.places(prior), maps.at_priors(bbox_preds, *where))
             if score_factors:
-                scores = scores * maps.at_priors(score_factors, 1, image, prior)[:, 0].sigmoid()
-        images = zip(
-            batch_img_metas, *(t.split(counts) for t in (boxes, scores, labels)), strict=True
-        )
+                scores = scores * maps.at_priors(score_factors, *where)[:, 0].sigmoid()
+        found, clip = Detections(boxes, scores, labels), self.bbox_coder.clip_border
         return [
-            _finish(Detections(self._place(own, meta, rescale), *rest), cfg, with_nms)
-            for meta, own, *rest in images
+            finish(
+                found.at((image == index).nonzero().view(-1)), meta, cfg, clip, rescale, with_nms
+            )
+            for index, meta in enumerate(batch_img_metas)
         ]
-
-    def _place(self, boxes: Tensor, meta: dict, rescale: bool) -> Tensor:
-        if self.bbox_coder.clip_border:
-            height, width = meta["img_shape"][:2]
-            boxes = boxes.clamp_min(0).minimum(boxes.new_tensor([width, height] * 2))
-        return (
-            boxes * boxes.new_tensor([1 / s for s in meta["scale_factor"]] * 2)
-            if rescale
-            else boxes
-        )
-
-
-def _finish(found: Detections, cfg: Mapping[str, Any], with_nms: bool) -> InstanceData:
-    if (least := cfg.get("min_bbox_size", -1)) >= 0:
-        x1, y1, x2, y2 = found.boxes.unbind(1)
-        found = found.at(((x2 - x1).minimum(y2 - y1) > least).nonzero().view(-1))
-    if with_nms:
-        keep, scores = suppress(*found, cfg["nms"], cfg["max_per_img"])
-        found = found.at(keep)._replace(scores=scores)
-    return InstanceData(bboxes=found.boxes, scores=found.scores, labels=found.labels)

@@ -1,5 +1,6 @@
 """The core's counterpart of each component that an mmdet config names; None if it has none."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from mmdet.models import losses
 from mmdet.models import task_modules as stock
 from mmdet.registry import TASK_UTILS
 
-from mmdet_ext.functional.dense.pyramid import Lattice
+from mmdet_ext.functional.dense.pyramid import Lattice, Pyramid
 from mmdet_ext.functional.dense.regression import BoxRegression, PointRegression, Regression
 from mmdet_ext.functional.dense.selection import (
     AdaptiveSelection,
@@ -31,12 +32,22 @@ OVERLAP_LOSSES = (
 COORDINATE_LOSSES = (losses.L1Loss, losses.SmoothL1Loss, losses.BalancedL1Loss, losses.MSELoss)
 
 
+@lru_cache(maxsize=4)
 def lattice_of(generator: Any) -> Lattice | None:
     if type(generator) is stock.MlvlPointGenerator:
         return Lattice.of_points(generator.strides, generator.offset)
     if type(generator) is stock.AnchorGenerator:
         return Lattice(generator.strides, torch.stack(generator.base_anchors))
     return None
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def pyramid_of(generator: Any, sizes: tuple[torch.Size, ...], device: torch.device) -> Pyramid:
+    """Batches come in few shapes, so the last few pyramids are kept, with their priors."""
+    lattice = lattice_of(generator)
+    assert lattice is not None
+    return Pyramid(lattice, sizes, device)
 
 
 def regression_of(coder: Any, in_strides: bool, signed: bool) -> Regression | None:
