@@ -1,6 +1,5 @@
 """ATSSAssigner.assign beside stock's: one part of a training step."""
 
-import re
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -11,11 +10,12 @@ from mmdet.models.task_modules import ATSSAssigner as StockAssigner
 from mmdet.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 
-from benchmarks.measure import options, report
+from benchmarks.measure import compare
+from benchmarks.report import Rows, run_table
 from benchmarks.scenes import Scene, anchors, random_scene, read_scenes
-from mmdet_ext.timing import peak_megabytes, side_by_side
 
 SHAPES = [(800, 1344), (1344, 800), (768, 1344), (800, 1312), (1312, 800), (800, 1280)]
+MANY_SHAPES = [(32 * down, 32 * across) for down in range(15, 30) for across in range(20, 40)]
 
 
 class Case(NamedTuple):
@@ -41,12 +41,16 @@ def cases(data: Path) -> Iterator[Case]:
         yield Case("COCO's mix", coco)
         yield Case("574 tree crowns", [trees.resized(shape) for shape in SHAPES])
         yield Case("COCO's images with crowds, ignored", crowded, dict(topk=9, ignore_iof_thr=0.5))
+        yield Case("COCO's mix, k = 3", coco[:100], dict(topk=3))
         yield Case("COCO's mix, k = 19", coco[:100], dict(topk=19))
         yield Case("COCO's mix, nine anchors, k = 81", coco[:30], dict(topk=81), per_cell=9)
         yield Case("COCO's mix, nine anchors, no grid", coco[:30], per_cell=9, border=True)
     yield Case("100 boxes", made_up(100, SHAPES * 2))
     yield Case("1,000 boxes", made_up(1000), with_stock=False)
     yield Case("10,000 boxes", made_up(10_000), with_stock=False)
+    yield Case("5,000 boxes, 320 x 320", made_up(5000, [(320, 320)]))
+    yield Case("20 boxes, 3,000 x 4,000", made_up(20, [(3000, 4000), (4000, 3000)]))
+    yield Case("8 boxes, 300 shapes", made_up(8, MANY_SHAPES))
     yield Case("1 box", made_up(1, SHAPES * 20))
     yield Case("1 box, 128 x 128", made_up(1, [(128, 128), (128, 160), (160, 128)] * 200))
     yield Case("No box, 128 x 128", made_up(0, [(128, 128), (128, 160), (160, 128)] * 200))
@@ -73,19 +77,22 @@ def measure(case: Case, device: str) -> dict:
     ours = TASK_UTILS.build(dict(type="ATSSAssigner", **case.settings))
     assigners = [ours, StockAssigner(**case.settings)][: 1 + case.with_stock]
     arguments = calls(case, device)
-    times = side_by_side([partial(assign_all, a, arguments) for a in assigners], device, rounds=7)
-    ms = [1000 * time / len(arguments) for time in times]
     largest = max(arguments, key=lambda call: len(call[0]) * (1 + len(call[2])))
-    mb = [peak_megabytes(partial(assigner.assign, *largest), device) for assigner in assigners]
-    row = {"Work": case.name, "Ours, ms": ms[0], "Ours, MB": mb[0]}
-    if case.with_stock:
-        row |= {"Stock, ms": ms[1], "Stock, MB": mb[1], "Times faster": ms[1] / ms[0]}
+    works, warm = (
+        [partial(assign_all, assigner, some) for assigner in assigners]
+        for some in (arguments, [largest])
+    )
+    works[0]()  # so that the priors it remembers do not count as the memory of a call
+    ours.assign(*largest)
+    row = compare(works, device, 5, warm, calls=len(arguments))
     if ours.routes:
         row["Fast path, %"] = 100 * (1 - ours.routes["search"] / ours.routes.total())
     return row
 
 
+def rows(data: Path, device: str) -> Rows:
+    return ((case.name, partial(measure, case, device)) for case in cases(data))
+
+
 if __name__ == "__main__":
-    args = options(__doc__)
-    chosen = [case for case in cases(args.data) if re.search(args.only, case.name)]
-    report("assigner", [measure(case, args.device) for case in chosen], args)
+    run_table("assigner", rows)

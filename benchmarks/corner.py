@@ -1,19 +1,19 @@
 """CentripetalNet beside stock's: parts, and whole steps. Batch 1, fp32, 80 classes."""
 
-import re
-from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import torch
 from mmdet.models import CentripetalHead as StockHead
 from mmdet.registry import MODELS
+from mmengine import ConfigDict
 from mmengine.hub import get_config
-from mmengine.registry import init_default_scope
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.measure import compare, options, predict, report, train_step
-from benchmarks.scenes import Scene, random_scene, read_scenes
+from benchmarks.measure import compare, predict, train_step
+from benchmarks.report import Rows, run_table
+from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
 from mmdet_ext.functional.corner_targets import keypoint_targets
 from mmdet_ext.models.twins import on_stock
 from mmdet_ext.models.unpack import batch_truth
@@ -23,13 +23,18 @@ RECIPE = "mmdet::centripetalnet/centripetalnet_hourglass104_16xb6-crop511-210e-m
 RESNET = dict(
     backbone=dict(type="ResNet", depth=50, norm_eval=False),
     neck=dict(type="FinestLevelFPN", in_channels=[256, 512, 1024, 2048], out_channels=256),
+    bbox_head=dict(num_feat_levels=1),
 )
 
 
-def twins(device: str, stacks: int = 2, **parts: dict) -> list[nn.Module]:
-    """Our model and stock's, with the same weights."""
-    model = dict(get_config(RECIPE).model) | parts
-    model["bbox_head"] = dict(model["bbox_head"], num_feat_levels=stacks)
+def twins(changes: dict, head_alone: bool, device: str) -> list[nn.Module]:
+    """Our model and stock's, with the same weights. A new backbone replaces the recipe's whole."""
+    recipe = get_config(RECIPE).model
+    model = dict(recipe) | changes
+    for key in ("bbox_head", "test_cfg"):
+        model[key] = ConfigDict(dict(recipe[key]) | changes.get(key, {}))
+    if head_alone:
+        model = dict(model["bbox_head"], test_cfg=model["test_cfg"])
     ours, stock = (MODELS.build(settings).to(device) for settings in (model, on_stock(model)))
     stock.load_state_dict(ours.state_dict())
     return [ours, stock]
@@ -61,74 +66,57 @@ def arithmetic(module: nn.Module, work: Work) -> int:
     return sum(n for op, n in counts.items() if not convs or "mm" not in str(op)) + sum(unseen)
 
 
-def rows(scene: Scene, device: str, only: str) -> Iterator[dict]:
-    def step(
-        name: str, make: Callable, train: bool, size: int = 511, boxes: Scene = scene
-    ) -> Iterator[dict]:
-        if not re.search(only, name):
-            return
-        torch.manual_seed(0)
-        models, samples = make(), [boxes.resized((size, size)).sample(device)]
-        inputs = torch.randn(1, 3, size, size, device=device)
-        for model in models:
-            make_busy(model.train(train).bbox_head)
-        if name.startswith("Head"):
-            models = [model.bbox_head for model in models]
-            inputs = [
-                torch.randn(1, 256, 128, 128, device=device).relu().requires_grad_(train)
-                for _ in "ab"
-            ]
-        works = [partial(train_step if train else predict, m, inputs, samples) for m in models]
-        flops = []
-        row = compare(
-            name,
-            works,
-            device,
-            rounds=1 if train else 3,
-            warm=[
-                lambda m=m, w=w: flops.append(arithmetic(m, w))
-                for m, w in zip(models, works, strict=True)
-            ],
-        )
-        yield row | {"Times less arithmetic": flops[1] / flops[0]}
+def step(scenes: list[Scene], changes: dict, device: str, *, train: bool, head_alone: bool) -> dict:
+    models = [model.train(train) for model in twins(changes, head_alone, device)]
+    for model in models:
+        make_busy(model if head_alone else model.bbox_head)
+    samples = [scene.sample(device) for scene in scenes]
+    inputs = torch.randn(len(scenes), 3, *scenes[0].shape, device=device)
+    if head_alone:
+        shape = (len(scenes), 256, *map_sizes(scenes[0].shape, [4])[0])
+        stacks = range(models[0].num_feat_levels)
+        inputs = [torch.randn(shape, device=device).relu().requires_grad_(train) for _ in stacks]
+    works = [partial(train_step if train else predict, m, inputs, samples) for m in models]
+    flops = []
 
-    hourglass, resnet = partial(twins, device), partial(twins, device, 1, **RESNET)
-    yield from step("Head: forward, loss, backward", hourglass, True)
-    yield from step(
-        "Head: the same, 300 boxes", hourglass, True, boxes=random_scene((511, 511), 300)
-    )
-    yield from step("Head: predict, through soft-NMS", hourglass, False)
-    yield from step("Whole Hourglass-104: predict", hourglass, False)
-    yield from step("Whole Hourglass-104: training step, 255 x 255", hourglass, True, 255)
-    yield from step("Whole ResNet-50: predict", resnet, False)
-    yield from step("Whole ResNet-50: training step", resnet, True)
+    def count(model: nn.Module, work: Work) -> None:
+        flops.append(arithmetic(model, work))
+
+    warm = [partial(count, *pair) for pair in zip(models, works, strict=True)]
+    row = compare(works, device, 1 if train else 3, warm)
+    return row | {"Times less arithmetic": flops[1] / flops[0]}
 
 
-def target_rows(scenes: list[Scene], device: str, only: str) -> Iterator[dict]:
+def targets(scenes: list[Scene], count: int, device: str) -> dict:
     stock, shapes = StockHead(80, 8, 1, 0), ((1, 80, 128, 128), (511, 511))
-    truths = [scene.resized(shapes[1]).truth(device) for scene in scenes]
+    truths = [scene.truth(device) for scene in scenes]
+    truth = truths[0].cat(truths)[:count]
+    works = [
+        lambda: keypoint_targets(batch_truth([truth], [{}], 80), (1, -1), *shapes),
+        lambda: stock.get_targets([truth.bboxes], [truth.labels], *shapes, False, True, True),
+    ]
+    return compare(works, device, rounds=5)
+
+
+def rows(data: Path, device: str) -> Rows:
+    file, shape = data / "coco/instances_val2017_subset.json", (511, 511)
+    made_up = (random_scene(shape, 8, seed) for seed in range(200))
+    scenes = [scene.resized(shape) for scene in (read_scenes(file) if file.exists() else made_up)]
     for count in (100, 1000):
-        if re.search(only, name := f"Targets for {count:,} boxes"):
-            truth = truths[0].cat(truths)[:count]
-            works = [
-                lambda t=truth: keypoint_targets(batch_truth([t], [{}], 80), (1, -1), *shapes),
-                lambda t=truth: stock.get_targets(
-                    [t.bboxes], [t.labels], *shapes, False, True, True
-                ),
-            ]
-            yield compare(name, works, device, rounds=15)
+        yield f"Targets for {count:,} boxes", partial(targets, scenes, count, device)
+    usual = next(scene for scene in scenes if len(scene.boxes) == 8)
+    for name, scene, changes, train in [
+        ("Head: forward, loss, backward", usual, {}, True),
+        ("Head: the same, 300 boxes", random_scene(shape, 300), {}, True),
+        ("Head: predict, through soft-NMS", usual, {}, False),
+        ("Whole Hourglass-104: predict", usual, {}, False),
+        ("Whole Hourglass-104: training step, 255 x 255", usual.resized((255, 255)), {}, True),
+        ("Whole ResNet-50: predict", usual, RESNET, False),
+        ("Whole ResNet-50: training step", usual, RESNET, True),
+    ]:
+        alone = name.startswith("Head")
+        yield name, partial(step, [scene], changes, device, train=train, head_alone=alone)
 
 
 if __name__ == "__main__":
-    args = options(__doc__)
-    init_default_scope("mmdet")
-    file = args.data / "coco/instances_val2017_subset.json"
-    scenes = (
-        read_scenes(file) if file.exists() else [random_scene((511, 511), 8, i) for i in range(200)]
-    )
-    typical = next(scene for scene in scenes if len(scene.boxes) == 8)
-    measured = [
-        *target_rows(scenes, args.device, args.only),
-        *rows(typical, args.device, args.only),
-    ]
-    report("corner", measured, args)
+    run_table("corner", rows)

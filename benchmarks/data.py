@@ -3,26 +3,24 @@
 import contextlib
 import io
 import json
-import re
-import statistics
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
+from mmdet.datasets import CocoDataset
 from mmdet.evaluation import CocoMetric
 
-from benchmarks.measure import options, report
+from benchmarks.measure import BIN, compare_commands, timed
+from benchmarks.report import Rows, run_table
+from mmdet_ext.data.dataset import FolderDataset
 from mmdet_ext.data.metric import FastCocoMetric
 from mmdet_ext.data.source import read_source
 from mmdet_ext.timing import seconds, side_by_side
 
 IMAGES, BOXES = 118_000, 860_000  # COCO train
-PEAK = """import atexit
-atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-"""
-CHECK = "from mmdet_ext_tools.launch import main; main()"
 LOAD = "import sys, pycocotools.coco; pycocotools.coco.COCO(sys.argv[1])"
 
 
@@ -46,19 +44,19 @@ def write_folder(root: Path, coco: dict, images: int, boxes: int, *splits: str) 
     return root
 
 
-def check_row(name: str, root: Path) -> dict:
-    commands = [[CHECK, "check", "--no-images", root], [LOAD, root / "train.json"]]
-    peaks: list[list[float]] = [[], []]
+def checking(root: Path) -> dict:
+    ours = [BIN / "mmdet-ext", "check", "--no-images", root]
+    return compare_commands([ours, [sys.executable, "-c", LOAD, "train.json"]], root, rounds=3)
 
-    def run(which: int) -> None:
-        code, *arguments = commands[which]
-        output = subprocess.check_output([sys.executable, "-c", PEAK + code, *arguments])
-        peaks[which].append(int(output.split()[-1]) / 1000)
 
-    ours, stock = side_by_side([lambda: run(0), lambda: run(1)], "cpu", rounds=3)
-    times = {"Ours, s": ours, "Stock, s": stock, "Times faster": stock / ours}
-    megabytes = zip(("Ours, MB", "Stock, MB"), map(statistics.median, peaks), strict=True)
-    return {"Work": name, **times, **dict(megabytes)}
+def loading(root: Path) -> dict:
+    metainfo = dict(classes=read_source(root).classes)
+    works = [
+        lambda: FolderDataset(str(root), "train", check_images=False, metainfo=metainfo),
+        lambda: CocoDataset("train.json", metainfo, str(root), dict(img="images")),
+    ]
+    with contextlib.redirect_stdout(io.StringIO()):
+        return timed(side_by_side(works, "cpu", 1, 3), "s")
 
 
 def predictions(root: Path, masks: bool) -> list[dict]:
@@ -82,7 +80,7 @@ def predictions(root: Path, masks: bool) -> list[dict]:
     return samples
 
 
-def evaluation_row(name: str, root: Path, kind: str) -> dict:
+def evaluating(kind: str, root: Path) -> dict:
     samples, classes = predictions(root, kind == "segm"), read_source(root).classes
     figures, times = [], []
     for make in (
@@ -101,29 +99,37 @@ def evaluation_row(name: str, root: Path, kind: str) -> dict:
             times.append(seconds(evaluate, "cpu"))
     if figures[0] != figures[1]:
         sys.exit(f"The figures differ: {figures}")
-    ours, stock = times
-    return {"Work": name, "Ours, s": ours, "Stock, s": stock, "Times faster": stock / ours}
+    return timed(times, "s")
 
 
-if __name__ == "__main__":
-    args = options(__doc__)
-    file = args.data / "coco/instances_val2017_subset.json"
-    if not file.exists() or args.device != "cpu":
-        sys.exit(print(f"data: skipped. It runs on the CPU, and needs {file}."))
-    coco, rows = json.loads(file.read_text(encoding="utf-8")), []
-    torch.manual_seed(0)
+def in_folder(measure: Callable[[Path], dict], coco: dict, images: int, *splits: str) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(write_folder(Path(folder), coco, images, BOXES, *splits))
+
+
+def rows(data: Path, device: str) -> Rows:
+    file = data / "coco/instances_val2017_subset.json"
+    if not file.exists() or device != "cpu":
+        print(f"data: skipped. It runs on the CPU, and needs {file}.")
+        return
+    coco = json.loads(file.read_text(encoding="utf-8"))
     few = coco | dict(images=coco["images"][:100])
     kept = {image["id"] for image in few["images"]}
     few["annotations"] = [one for one in coco["annotations"] if one["image_id"] in kept]
-    for name, sample, images, kind in [
-        ("check, 118,000 images and 860,000 boxes", coco, IMAGES, None),
-        ("Box AP, 5,000 images", coco, 5000, "bbox"),
-        ("Box AP, 100 images", few, 100, "bbox"),
-        ("Mask AP, 100 images", few, 100, "segm"),
+    yield (
+        "check, 118,000 images and 860,000 boxes",
+        partial(in_folder, checking, coco, IMAGES, "train"),
+    )
+    for name, measure, sample, images in [
+        ("FolderDataset", loading, coco, 5000),
+        ("FolderDataset", loading, few, 100),
+        ("Box AP", partial(evaluating, "bbox"), coco, 5000),
+        ("Box AP", partial(evaluating, "bbox"), few, 100),
+        ("Mask AP", partial(evaluating, "segm"), few, 100),
     ]:
-        if re.search(args.only, name):
-            with tempfile.TemporaryDirectory() as folder:
-                splits = ("train", "val") if kind else ("train",)
-                root = write_folder(Path(folder), sample, images, BOXES, *splits)
-                rows.append(evaluation_row(name, root, kind) if kind else check_row(name, root))
-    report("data", rows, args)
+        measure = partial(in_folder, measure, sample, images, "train", "val")
+        yield f"{name}, {images:,} images", measure
+
+
+if __name__ == "__main__":
+    run_table("data", rows)

@@ -1,33 +1,43 @@
-"""RetinaNet, FCOS and ATSS beside stock's. Batch 2 at 800 x 1344, fp32, 80 classes."""
+"""RetinaNet, FCOS and ATSS beside stock's, at the size of COCO's recipes."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from mmdet.registry import MODELS
 from mmengine import Config
-from mmengine.registry import init_default_scope
 from torch import Tensor, nn
 from torch.profiler import profile
 from torchvision.ops import box_iou
 
-from benchmarks.measure import ROOT, backward, compare, options, predict, report, train_step
+from benchmarks.measure import backward, compare, predict, train_step
+from benchmarks.report import ROOT, Rows, run_table
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
+from mmdet_ext.functional.boxes import chunks
 from mmdet_ext.models.twins import on_stock
 from mmdet_ext.timing import Work
 
-SHAPE, PADDED = (800, 1333), (800, 1344)
-FAMILIES = {"RetinaNet": "retinanet", "FCOS": "fcos", "ATSS": "atss"}
+SHAPE = (800, 1333)
+FAMILIES = ("RetinaNet", "FCOS", "ATSS")
+RESNET_18 = {"backbone.depth": 18, "neck.in_channels": [64, 128, 256, 512]}
 
 
-def twins(family: str, device: str, depth: int = 18) -> list[nn.Module]:
+class Load(NamedTuple):
+    name: str
+    scenes: list[Scene]  # each batch's have one shape
+    batch: int = 2
+    changes: dict = {}  # to the model's config  # noqa: RUF012
+
+
+def twins(family: str, changes: dict, device: str) -> list[nn.Module]:
     """Our model, and stock's with stock's assigner, with the same weights."""
-    name = FAMILIES[family]
-    model = Config.fromfile(ROOT / f"configs/{name}/{name}_r50_fpn_1x_coco.py").model
-    model.backbone.update(depth=depth, init_cfg=None)
-    model.neck.in_channels = [n // (4 if depth == 18 else 1) for n in model.neck.in_channels]
-    models = [MODELS.build(settings).to(device) for settings in (model, on_stock(model))]
+    name = family.lower()
+    config = Config(Config.fromfile(ROOT / f"configs/{name}/{name}_r50_fpn_1x_coco.py").model)
+    config.merge_from_dict(changes | {"backbone.init_cfg": None})
+    model = config.to_dict()
+    models = [MODELS.build(Config(one)).to(device) for one in (model, on_stock(model))]
     models[0].bbox_head.init_weights()
     models[1].load_state_dict(models[0].state_dict())
     return models
@@ -36,20 +46,22 @@ def twins(family: str, device: str, depth: int = 18) -> list[nn.Module]:
 @torch.no_grad()
 def realistic_outputs(head: nn.Module, scenes: list[Scene], device: str) -> list[list[Tensor]]:
     """Maps as a trained head gives them: scores that fall with a prior's IoU, and noisy boxes."""
-    sizes = map_sizes(PADDED)
+    sizes = map_sizes(scenes[0].padded)
     pyramid = head.pyramid([torch.empty(0, 0, *size, device=device) for size in sizes])
     priors, every = pyramid.priors.boxes, torch.arange(pyramid.total, device=device)
     images = []
     for scene in scenes:
-        truth = scene.truth(device)
-        best = [box_iou(some, truth.bboxes).max(1) for some in priors.split(10_000)]
-        overlap, box = (torch.cat(parts) for parts in zip(*best, strict=True))
-        logits = torch.randn(pyramid.total, 80, device=device) * 0.8 - 6.5
-        logits += 4 * overlap[:, None]
-        logits[every, truth.labels[box]] += 10 * overlap.sqrt()
-        boxes = truth.bboxes[box]
+        logits = torch.randn(pyramid.total, head.num_classes, device=device) * 0.8 - 6.5
+        boxes, truth = priors, scene.truth(device)
+        if len(truth):
+            parts = chunks(len(priors), len(truth))
+            best = [box_iou(priors[some], truth.bboxes).max(1) for some in parts]
+            overlap, box = map(torch.cat, zip(*best, strict=True))
+            logits += 4 * overlap[:, None]
+            logits[every, truth.labels[box]] += 10 * overlap.sqrt()
+            boxes = truth.bboxes[box]
         boxes = boxes + 0.08 * torch.randn_like(boxes) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        code = head.regression().encode(pyramid, every, boxes).nan_to_num()
+        code = head.regression().encode(pyramid.places(every), boxes).nan_to_num()
         code = code.clamp_min(0.1) if "FCOS" in type(head).__name__ else code
         images.append([logits, code, torch.randn_like(logits[:, :1])][: head.outputs])
     return [
@@ -64,36 +76,35 @@ def realistic_outputs(head: nn.Module, scenes: list[Scene], device: str) -> list
 
 
 def loss_and_backward(head: nn.Module, batches: list[tuple]) -> None:
-    for outputs, truths, metas in batches:
+    for outputs, *batch in batches:
         leaves = [[level.detach().requires_grad_() for level in output] for output in outputs]
-        backward(head.loss_by_feat(*leaves, truths, metas))
+        backward(head.loss_by_feat(*leaves, *batch))
 
 
 def decode(head: nn.Module, batches: list[tuple]) -> None:
-    for outputs, _, metas in batches:
+    for outputs, _, metas, _ in batches:
         head.predict_by_feat(*outputs, batch_img_metas=metas, rescale=True)
 
 
-def part_rows(
-    family: str, loads: dict[str, list[Scene]], device: str, wanted: Callable
-) -> Iterator[dict]:
-    heads = [model.bbox_head for model in twins(family, device)]
-    for load, scenes in loads.items():
-        batches = []
-        for work, title in [
-            (loss_and_backward, "targets, loss, backward"),
-            (decode, "decoding, NMS"),
-        ]:
-            if not wanted(name := f"{family}: {title}; {load}"):
-                continue
-            for start in range(2 * len(batches), len(scenes), 2):
-                pair = scenes[start : start + 2]
-                samples = [scene.sample(device, PADDED) for scene in pair]
-                truths, metas = [s.gt_instances for s in samples], [s.metainfo for s in samples]
-                batches.append((realistic_outputs(heads[0], pair, device), truths, metas))
-            works = [partial(work, head.train(work is not decode), batches) for head in heads]
-            row = compare(name, works, device, rounds=1 if family == "RetinaNet" else 3)
-            yield row | {key: row[key] / len(batches) for key in ("Ours, ms", "Stock, ms")}
+PARTS = {"targets, loss, backward": loss_and_backward, "decoding, NMS": decode}
+
+
+def part(family: str, load: Load, work: Callable, device: str) -> dict:
+    heads = [model.bbox_head for model in twins(family, RESNET_18 | load.changes, device)]
+    batches = []
+    for start in range(0, len(load.scenes), load.batch):
+        scenes = load.scenes[start : start + load.batch]
+        samples = [scene.sample(device, scene.padded) for scene in scenes]
+        fields = ("gt_instances", "metainfo", "ignored_instances")
+        batch = ([getattr(sample, field) for sample in samples] for field in fields)
+        batches.append((realistic_outputs(heads[0], scenes, device), *batch))
+    works = [partial(work, head.train(work is not decode), batches) for head in heads]
+    return compare(works, device, calls=len(batches))
+
+
+def part_rows(family: str, load: Load, device: str) -> Rows:
+    for title, work in PARTS.items():
+        yield f"{family}: {title}; {load.name}", partial(part, family, load, work, device)
 
 
 def convolution_share(work: Work, device: str) -> float:
@@ -106,29 +117,39 @@ def convolution_share(work: Work, device: str) -> float:
     return 100 * inside / sum(getattr(event, f"self_{kind}_total") for event in events)
 
 
-def whole_rows(scenes: list[Scene], device: str, wanted: Callable) -> Iterator[dict]:
-    inputs = torch.randn(2, 3, *PADDED, device=device)
-    samples = [scene.sample(device, PADDED) for scene in scenes[:2]]
-    for depth in (18, 50):
-        for title, step in [("training step", train_step), ("prediction", predict)]:
-            if wanted(name := f"Whole ATSS, ResNet-{depth}: {title}; COCO's mix"):
-                models = [model.train(step is train_step) for model in twins("ATSS", device, depth)]
-                works = [partial(step, model, inputs, samples) for model in models]
-                row = compare(name, works, device, rounds=1)
-                yield row | {"Convolutions in ours, %": convolution_share(works[0], device)}
+def whole(changes: dict, load: Load, step: Callable, device: str) -> dict:
+    scenes = load.scenes[: load.batch]
+    inputs = torch.randn(len(scenes), 3, *scenes[0].padded, device=device)
+    samples = [scene.sample(device, scene.padded) for scene in scenes]
+    models = [model.train(step is train_step) for model in twins("ATSS", changes, device)]
+    works = [partial(step, model, inputs, samples) for model in models]
+    row = compare(works, device, rounds=1 if step is train_step else 2)
+    return row | {"Convolutions in ours, %": convolution_share(works[0], device)}
+
+
+def rows(data: Path, device: str) -> Rows:
+    if data.exists():
+        coco = read_scenes(data / "coco/instances_val2017_subset.json")
+        some = [scene.resized(SHAPE) for scene in coco if len(scene.boxes)][:12]
+        trees = max(read_scenes(data / "dense/trees.json"), key=lambda scene: len(scene.boxes))
+    else:
+        some, trees = [random_scene(SHAPE, 8, i) for i in range(12)], random_scene(SHAPE, 574)
+    mix, crowded = Load("COCO's mix", some), Load("574 boxes", [trees.resized(SHAPE)] * 2)
+    for family in FAMILIES:
+        for load in (mix, crowded):
+            yield from part_rows(family, load, device)
+    light = RESNET_18 | dict.fromkeys(
+        ("neck.out_channels", "bbox_head.in_channels", "bbox_head.feat_channels"), 64
+    )
+    for size, changes in [("ResNet-18, 64 channels", light), ("ResNet-50", {})]:
+        for title, step, load in [
+            ("training step", train_step, mix),
+            ("training step", train_step, crowded),
+            ("prediction", predict, mix),
+        ]:
+            name = f"Whole ATSS, {size}: {title}; {load.name}"
+            yield name, partial(whole, changes, load, step, device)
 
 
 if __name__ == "__main__":
-    args = options(__doc__)
-    init_default_scope("mmdet")
-    torch.manual_seed(0)
-    if args.data.exists():
-        coco = read_scenes(args.data / "coco/instances_val2017_subset.json")
-        mix = [scene.resized(SHAPE) for scene in coco if len(scene.boxes)][:12]
-        crowded = max(read_scenes(args.data / "dense/trees.json"), key=lambda s: len(s.boxes))
-    else:
-        mix, crowded = [random_scene(SHAPE, 8, i) for i in range(12)], random_scene(SHAPE, 574)
-    loads = {"COCO's mix": mix, "574 boxes": [crowded.resized(SHAPE)] * 2}
-    wanted = partial(re.search, args.only)
-    rows = [row for family in FAMILIES for row in part_rows(family, loads, args.device, wanted)]
-    report("dense", [*rows, *whole_rows(mix, args.device, wanted)], args)
+    run_table("dense", rows)

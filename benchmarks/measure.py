@@ -1,44 +1,61 @@
-"""What the benchmarks share: options, steps, and the files that hold the results."""
+"""Measuring ours beside stock: work in this process, or whole commands."""
 
-import argparse
-import json
+import statistics
+import subprocess
+import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from mmdet_ext.timing import Work, device_name, peak_megabytes, side_by_side
+from mmdet_ext.timing import Work, launches_and_waits, peak_megabytes, side_by_side
 
-ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+LEAST_SECONDS = 1.5  # of timing for a row, so that quick work gets many rounds
+# Linux starts a child's peak at its parent's size, so a small process stands between.
+WITH_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
-def options(description: str) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
-    parser.add_argument("--only", default="", help="run the rows whose name matches this pattern")
-    parser.add_argument("--record", action="store_true", help="update the results and the docs")
-    args = parser.parse_args()
-    if args.device.startswith("cuda") and not torch.cuda.is_available():
-        parser.exit(message=f"{parser.prog}: skipped, since there is no GPU.\n")
-    return args
+def both(column: str, values: Sequence[float]) -> dict[str, float]:
+    sides = zip(("Ours", "Stock"), values, strict=False)  # stock cannot do some of the work
+    return {f"{side}, {column}": value for side, value in sides}
+
+
+def timed(times: Sequence[float], unit: str) -> dict[str, float]:
+    return both(unit, times) | ({"Times faster": times[1] / times[0]} if times[1:] else {})
 
 
 def compare(
-    name: str, works: Sequence[Work], device: str, rounds: int, warm: Sequence[Work] = ()
-) -> dict:
-    """A row for our work and stock's. The run that measures memory also warms them up."""
+    works: Sequence[Work], device: str, rounds: int = 1, warm: Sequence[Work] = (), calls: int = 1
+) -> dict[str, float]:
+    """Our work beside stock's, for one of its ``calls``. Measuring memory also warms them up."""
     megabytes = [peak_megabytes(work, device) for work in warm or works]
-    ours, stock = side_by_side(works, device, rounds)
-    print(f"{name}: {stock / ours:.1f} times faster", flush=True)
-    return {
-        "Work": name,
-        "Ours, ms": 1000 * ours,
-        "Stock, ms": 1000 * stock,
-        "Times faster": stock / ours,
-        "Ours, MB": megabytes[0],
-        "Stock, MB": megabytes[1],
-    }
+    times = side_by_side(works, device, rounds, LEAST_SECONDS)
+    row = timed([1000 * time / calls for time in times], "ms") | both("MB", megabytes)
+    if device.startswith("cuda"):
+        counts = zip(*map(launches_and_waits, works), strict=True)
+        for column, values in zip(("launches", "waits"), counts, strict=True):
+            row |= both(column, [value / calls for value in values])
+    return row
+
+
+def compare_commands(commands: Sequence[Sequence], folder: Path, rounds: int) -> dict[str, float]:
+    """Our command beside stock's, from start to exit, with the peak of its largest process."""
+    peaks: list[list[float]] = [[] for _ in commands]
+
+    def run(command: Sequence, megabytes: list[float]) -> None:
+        launch = [sys.executable, "-c", WITH_PEAK, *command]
+        done = subprocess.run(launch, cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr[-3000:])
+        megabytes.append(int(done.stdout) * 1024 / 1e6)
+
+    works = [partial(run, *pair) for pair in zip(commands, peaks, strict=True)]
+    times = side_by_side(works, "cpu", rounds)
+    return timed(times, "s") | both("MB", [statistics.median(some) for some in peaks])
 
 
 def train_step(module: torch.nn.Module, inputs: object, samples: list) -> None:
@@ -56,35 +73,3 @@ def predict(module: torch.nn.Module, inputs: object, samples: list) -> None:
 
 def backward(losses: dict) -> None:
     sum(sum(loss) if isinstance(loss, list) else loss for loss in losses.values()).backward()
-
-
-def rounded(value: object) -> object:
-    return float(f"{value:.3g}") if isinstance(value, float) else value
-
-
-def table(result: dict) -> str:
-    columns = list(dict.fromkeys(key for row in result["rows"] for key in row))
-    cells = [[row.get(column, "") for column in columns] for row in result["rows"]]
-    text = [[f"{c:,g}" if isinstance(c, float) else str(c) for c in row] for row in cells]
-    lines = ["| " + " | ".join(row) + " |" for row in [columns, ["---"] * len(columns), *text]]
-    return "\n".join([f"{result['device']}, torch {result['torch']}:", "", *lines])
-
-
-def report(name: str, rows: list[dict], args: argparse.Namespace) -> None:
-    """Print the rows. With --record, store them and remake their table in the docs."""
-    rows = [{key: rounded(value) for key, value in row.items()} for row in rows]
-    result = {"device": device_name(args.device), "torch": torch.__version__, "rows": rows}
-    print(table(result))
-    if not args.record:
-        return
-    path = ROOT / f"benchmarks/results/{name}.{torch.device(args.device).type}.json"
-    if args.only and path.exists():
-        kept = json.loads(path.read_text())["rows"]
-        result["rows"] = list({row["Work"]: row for row in [*kept, *rows]}.values())
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-    stored = sorted(path.parent.glob(f"{name}.*.json"))
-    tables = "\n\n".join(table(json.loads(file.read_text(encoding="utf-8"))) for file in stored)
-    page = ROOT / "docs/benchmarks.md"
-    before, _, after = page.read_text(encoding="utf-8").split(marker := f"<!-- {name} -->")
-    page.write_text(f"{before}{marker}\n{tables}\n{marker}{after}", encoding="utf-8")

@@ -1,5 +1,6 @@
 """Time and peak memory of work done side by side, for `mmdet-ext compare` and the benchmarks."""
 
+import os
 import platform
 import re
 import statistics
@@ -12,6 +13,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 Work = Callable[[], object]
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else the profiler announces each start and stop
 
 
 def device_name(device: str) -> str:
@@ -31,9 +34,14 @@ def seconds(work: Work, device: str) -> float:
     return time.perf_counter() - start
 
 
-def side_by_side(works: Sequence[Work], device: str, rounds: int) -> list[float]:
+def side_by_side(
+    works: Sequence[Work], device: str, rounds: int, least_seconds: float = 0
+) -> list[float]:
     """The median seconds of each work. They take turns, so that drift hits all alike."""
-    times = [[seconds(work, device) for work in works] for _ in range(rounds)]
+    times: list[list[float]] = []
+    end = time.perf_counter() + least_seconds
+    while len(times) < rounds or time.perf_counter() < end:
+        times.append([seconds(work, device) for work in works])
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
@@ -49,3 +57,11 @@ def peak_megabytes(work: Work, device: str) -> float:
     events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(accumulate(event.nbytes() for event in events), default=0) / 1e6
+
+
+def launches_and_waits(work: Work) -> tuple[int, int]:
+    """How many kernels the work starts on a GPU, and how often it stops until they are done."""
+    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as trace:
+        work()
+    names = [event.name for event in trace.events()]
+    return sum("LaunchKernel" in name for name in names), names.count("cudaStreamSynchronize")
