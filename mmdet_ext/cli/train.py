@@ -73,29 +73,32 @@ def read_history(run: Path) -> tuple[list[dict], list[dict]]:
     return [losses[s] for s in sorted(losses)], [evaluations[s] for s in sorted(evaluations)]
 
 
+def report_classes(run: Path, classes: list[str], evaluations: list[dict]) -> None:
+    kinds = {kind: title for kind, title in KINDS.items() if f"coco/{kind}_mAP" in evaluations[0]}
+    best = max(evaluations, key=lambda record: record[f"coco/{list(kinds)[-1]}_mAP"])
+    if f"coco/bbox_AP_{classes[0]}" not in best:  # only FastCocoMetric(classwise=True) gives it
+        return
+    by_class = {
+        f"{title} AP": [best[f"coco/{kind}_AP_{name}"] for name in classes]
+        for kind, title in kinds.items()
+    }
+    draw_class_ap(classes, by_class).savefig(run / "ap_by_class.png")
+    cells = [[f"{ap:.3f}" if ap >= 0 else "not in val" for ap in aps] for aps in by_class.values()]
+    console.print(f"\nThe best epoch is {best['step']}:")
+    print_table(["Class", *by_class], zip(classes, *cells, strict=True))
+
+
 def report(run: Path, samples: list[str]) -> None:
     detector, (losses, evaluations) = Detector(run), read_history(run)
     draw_curves(losses, evaluations).savefig(run / "curves.png")
     if evaluations:
-        kinds = {
-            kind: title for kind, title in KINDS.items() if f"coco/{kind}_mAP" in evaluations[0]
-        }
-        best = max(evaluations, key=lambda record: record[f"coco/{list(kinds)[-1]}_mAP"])
-        by_class = {
-            f"{title} AP": [best.get(f"coco/{kind}_AP_{name}", -1) for name in detector.classes]
-            for kind, title in kinds.items()
-        }
-        draw_class_ap(detector.classes, by_class).savefig(run / "ap_by_class.png")
-        cells = [
-            [f"{ap:.3f}" if ap >= 0 else "not in val" for ap in aps] for aps in by_class.values()
-        ]
-        console.print(f"\nThe best epoch is {best['step']}:")
-        print_table(["Class", *by_class], zip(detector.classes, *cells, strict=True))
+        report_classes(run, detector.classes, evaluations)
     (run / "samples").mkdir(exist_ok=True)
     for prediction in detector(samples):
         save_picture(
             prediction, detector.classes, run / "samples" / f"{Path(prediction.path).stem}.jpg"
         )
     console.print(f"Checkpoint: {run_checkpoint(run)}")
-    console.print(f"Pictures:   {run}/curves.png, ap_by_class.png and samples/")
+    charts = ", ".join(sorted(file.name for file in run.glob("*.png")))
+    console.print(f"Pictures:   {run}/{charts} and samples/")
     console.print(f"Next:       {shlex.join(['mmdet-ext', 'predict', str(run), samples[0]])}")
