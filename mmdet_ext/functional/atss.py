@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
-from mmdet_ext.functional.boxes import depth_inside, pick
-from mmdet_ext.functional.grid import Priors
+from mmdet_ext.functional.boxes import depth_inside
 from mmdet_ext.functional.nearest import Candidates
 
 MIN_DEPTH = 0.01  # pixels between a positive's centre and the sides of its box
@@ -30,23 +30,22 @@ def adaptive_threshold(quality: Tensor, real: Tensor | None) -> Tensor:
     Summed in fp64, so that the order of summation, which differs by device, does not show.
     A lone candidate has no deviation, and meets its own threshold.
     """
+    values = quality.double()
     if real is None:
-        deviation, mean = torch.std_mean(quality.double(), 1, quality.shape[1] > 1, keepdim=True)
-        return deviation.add_(mean).float()
-    weight = real.double()
-    values = quality * weight
-    count = weight.sum(1, keepdim=True)
-    mean = values.sum(1, keepdim=True).div_(count)
-    squares = values.sub_(mean).mul_(weight).square_().sum(1, keepdim=True)
-    return squares.div_(count.sub_(1).clamp_min_(1)).sqrt_().add_(mean).float()
+        mean, scale = values.mean(1, keepdim=True), max(values.shape[1] - 1, 1) ** -0.5
+        return mean.add_(vector_norm(values - mean, dim=1, keepdim=True), alpha=scale).float()
+    count = real.sum(1, keepdim=True).double()
+    mean = (values * real).sum(1, keepdim=True).div_(count)
+    spread = vector_norm((values - mean).mul_(real), dim=1, keepdim=True)
+    return mean.addcdiv_(spread, count.sub_(1).clamp_min_(1).sqrt_()).float()
 
 
 def claim_positives(
-    priors: Priors, boxes: Tensor, candidates: Candidates, quality: Tensor
+    candidates: Candidates, sides: Tensor, boxes: Tensor, quality: Tensor
 ) -> Claims:
-    """The candidates that reach their box's threshold, with a centre inside it (4, G, 1)."""
+    """The candidates (4, G, N) that reach their box's threshold, centred inside it (4, G, 1)."""
     passed = quality >= adaptive_threshold(quality, candidates.real)
-    passed &= depth_inside(pick(priors.centres, candidates.prior), boxes) > MIN_DEPTH
+    passed &= depth_inside(torch.add(*sides.chunk(2)).mul_(0.5), boxes) > MIN_DEPTH
     if candidates.real is not None:
         passed &= candidates.real
     flat = passed.view(-1).nonzero().view(-1)

@@ -1,7 +1,7 @@
 """Geometry of boxes, on sides (4, ...) that broadcast against each other."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -15,15 +15,15 @@ def chunks(rows: int, row_size: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def sides_at(boxes: Tensor, index: Tensor) -> Tensor:
-    """The sides (4, ...) of the rows ``index`` (...) of boxes (n, 4)."""
-    return boxes.index_select(0, index.flatten()).T.contiguous().view(4, *index.shape)
-
-
 def pick(columns: Tensor, index: Tensor) -> Tensor:
     """``columns[:, index]`` for (d, n) columns, several times faster on a CPU."""
-    flat = index.flatten().expand(len(columns), -1)
-    return columns.gather(1, flat).view(len(columns), *index.shape)
+    rows = columns.shape[0]
+    return columns.gather(1, index.flatten().expand(rows, -1)).view(rows, *index.shape)
+
+
+def sides_at(boxes: Tensor, index: Tensor) -> Tensor:
+    """The sides (4, ...) of the rows ``index`` (...) of boxes (n, 4)."""
+    return pick(boxes.T, index)
 
 
 def require_finite(boxes: Tensor, name: str) -> None:
@@ -43,26 +43,27 @@ def centres(boxes: Tensor) -> Tensor:
 
 
 def area(sides: Tensor) -> Tensor:
-    low, high = sides.chunk(2)
-    width, height = (high - low).unbind()
-    return width * height
+    return _spanned(*sides.chunk(2))
 
 
-def intersection(a: Tensor, b: Tensor) -> Tensor:
-    (a_low, a_high), (b_low, b_high) = a.chunk(2), b.chunk(2)
-    extent = torch.minimum(a_high, b_high).sub_(torch.maximum(a_low, b_low)).relu_()
-    width, height = extent.unbind()
-    return width * height
+def _spanned(low: Tensor, high: Tensor) -> Tensor:
+    return torch.mul(*(high - low).unbind())
+
+
+def _shared(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+    """The area that two boxes share, each given as its low and its high corner."""
+    return torch.mul(*a[1].minimum(b[1]).sub_(a[0].maximum(b[0])).relu_().unbind())
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    shared = intersection(a, b)
-    return shared / (area(a) + area(b)).sub_(shared).clamp_min_(1e-6)
+    first, second = a.chunk(2), b.chunk(2)
+    shared = _shared(first, second)
+    return shared.div_((_spanned(*first) + _spanned(*second)).sub_(shared).clamp_min_(1e-6))
 
 
 def iof(a: Tensor, b: Tensor) -> Tensor:
     """The share of ``a`` that ``b`` covers."""
-    return intersection(a, b).div_(area(a).clamp_min_(1e-6))
+    return _shared(a.chunk(2), b.chunk(2)).div_(area(a).clamp_min_(1e-6))
 
 
 def depth_inside(points: Tensor, sides: Tensor) -> Tensor:

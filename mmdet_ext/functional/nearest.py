@@ -50,6 +50,7 @@ class _Windows(NamedTuple):
     slots: _Slots
     origin: Tensor  # the window's middle, in pixels
     stride: Tensor
+    least_stride: Tensor  # a little less, so that a bound holds in fp32
     travel: Tensor  # how many cells it can move
     step: Tensor  # by how many priors a move of one cell shifts it
     reach: Tensor  # cells from its middle to the nearest cell outside; inf if there is none
@@ -73,11 +74,15 @@ def nearest_priors(
         )
     elif priors.grids:
         windows = _windows(priors.grids, k, points.device)
-        parts = [
-            _search_windows(priors, points[:, rows], windows, k, _of_points(barriers, rows))
-            for rows in chunks(count, windows.slots.prior.numel())
-        ]
-        ranks, unproved = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        parts = list(chunks(count, windows.slots.prior.numel()))
+        if len(parts) == 1:
+            ranks, unproved = _search_windows(priors, points, windows, k, barriers)
+        else:
+            found = (
+                _search_windows(priors, points[:, rows], windows, k, _of_points(barriers, rows))
+                for rows in parts
+            )
+            ranks, unproved = map(torch.cat, zip(*found, strict=True))
     else:
         ranks = points.new_full((count, levels, k), _NEVER_RANK, dtype=torch.long)
         unproved = points.new_ones((count, levels), dtype=torch.bool)
@@ -98,8 +103,8 @@ def _best_ranks(
 ) -> Tensor:
     """The k lowest ranks among each level's slots, in no order: (G, L, k)."""
     places = pick(priors.centres, slots.prior).view(2, -1, *slots.floor.shape)
-    dx2, dy2 = (places - points[..., None, None]).square_().unbind()
-    distance = (dx2 + dy2).clamp_min_(slots.floor)  # (G, L, S)
+    dx2, dy2 = (places - points.reshape(2, -1, 1, 1)).square_().unbind()
+    distance = dx2.add_(dy2).clamp_min_(slots.floor)  # (G, L, S)
     if barriers is not None:
         first = barriers.image * barriers.floor.shape[1]
         distance.clamp_min_(barriers.floor.take(first[:, None, None] + slots.prior))
@@ -111,21 +116,20 @@ def _search_windows(
     priors: Priors, points: Tensor, windows: _Windows, k: int, barriers: Barriers | None
 ) -> tuple[Tensor, Tensor]:
     """The best ranks in a window round each point, and where (G, L) they may not be the level's."""
-    wanted = (points[..., None] - windows.origin).div_(windows.stride)  # (2, G, L)
+    wanted = (points.unsqueeze(2) - windows.origin).div_(windows.stride)  # (2, G, L)
     allowed = wanted.clamp_min(0).clamp_max_(windows.travel)
     moved = allowed.round()
-    across, down = (moved.long() * windows.step).unbind()
-    slots = _Slots((across + down)[..., None] + windows.slots.prior, windows.slots.floor)
+    across, down = moved.long().mul_(windows.step).unbind()
+    slots = _Slots(across.add_(down).unsqueeze(2) + windows.slots.prior, windows.slots.floor)
     ranks = _best_ranks(priors, points, slots, k, barriers)
 
     # The proof. A prior outside the window is at least `beyond` away on one axis, and at least
     # `off_map` on the other. A window stopped by the border reaches further on its open side.
-    stopped = (wanted - allowed).abs_()
-    beyond = (stopped + windows.reach).sub_((allowed - moved).abs_()).mul_(windows.stride)
-    off_map = (stopped - windows.half).relu_().mul_(windows.stride)
-    nearest_outside = beyond.square_().add_(off_map.square_().flip(0)).amin(0).mul_(1 - 1e-5)
-    kth = (ranks.amax(2) >> 32).int().view(torch.float32)
-    return ranks, kth > nearest_outside
+    stopped = wanted.sub_(allowed).abs_()
+    beyond = (stopped + windows.reach).sub_(allowed.sub_(moved).abs_()).mul_(windows.least_stride)
+    off_map = stopped.sub_(windows.half).relu_().mul_(windows.least_stride).flip(0)
+    nearest_outside = beyond.square_().addcmul_(off_map, off_map).amin(0)
+    return ranks, ranks.amax(2).bitwise_right_shift_(32) > nearest_outside.view(torch.int32)
 
 
 def _search_levels(
@@ -187,4 +191,5 @@ def _windows(grids: tuple[Grid, ...], k: int, device: torch.device) -> _Windows:
             )
     columns = torch.tensor(table, device=device).view(-1, 1, 2, 6).permute(3, 2, 1, 0).contiguous()
     origins, strides, travel, moves, reaches, half = columns.unbind()
-    return _Windows(_padded(slots, device), origins, strides, travel, moves.long(), reaches, half)
+    sizes = strides, strides * (1 - 1e-5), travel, moves.long(), reaches, half
+    return _Windows(_padded(slots, device), origins, *sizes)

@@ -119,12 +119,12 @@ class ATSSAssigner(BaseAssigner):
         )
         self.routes["search" if candidates.searched else "window" if priors.grids else "small"] += 1
 
-        sides = sides.unsqueeze(2)
+        sides, near = sides.unsqueeze(2), geometry.sides_at(priors.boxes, candidates.prior)
         if self.alpha is None:
-            quality = self._overlaps(geometry.sides_at(priors.boxes, candidates.prior), sides)
+            quality = self._overlaps(near, sides)
         else:
             quality = self._prediction_quality(pred, candidates.prior, sides, labels, self.alpha)
-        claims = claim_positives(priors, sides, candidates, quality)
+        claims = claim_positives(candidates, near, sides, quality)
         return claims if ignored is None else claims.only(~ignored.take(claims.prior))
 
     def _prediction_quality(

@@ -19,7 +19,7 @@ def as_boxes(given: Any, name: str) -> Tensor:
         if boxes.numel() and (boxes.ndim != 2 or boxes.shape[1] < 4):
             raise ValueError(f"{name} must have shape (n, 4), but has {tuple(boxes.shape)}.")
         boxes = boxes[..., :4].reshape(-1, 4)
-    return boxes.detach().float()
+    return (boxes.detach() if boxes.requires_grad else boxes).float()
 
 
 def as_detections(found: InstanceData) -> Detections:

@@ -59,8 +59,9 @@ class AdaptiveSelection:
         priors, boxes = batch.pyramid.priors, batch.truth.boxes
         candidates = nearest_priors(priors, geometry.centres(boxes), self.topk, batch.barriers)
         sides = boxes.T.contiguous()[..., None]
-        quality = geometry.iou(geometry.sides_at(priors.boxes, candidates.prior), sides)
-        return batch.settle(batch.usable([claim_positives(priors, sides, candidates, quality)]))[0]
+        near = geometry.sides_at(priors.boxes, candidates.prior)
+        claims = claim_positives(candidates, near, sides, geometry.iou(near, sides))
+        return batch.settle(batch.usable([claims]))[0]
 
 
 @dataclass(frozen=True)
