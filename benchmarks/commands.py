@@ -1,7 +1,6 @@
 """Whole commands on small mmdet projects, with and without the plugin's line."""
 
 import json
-import os
 import sys
 import tempfile
 from functools import partial
@@ -81,25 +80,23 @@ def crowd(file: Path, count: int) -> None:
     file.write_text(json.dumps(coco | dict(annotations=objects)))
 
 
-def in_project(project: str, command: str, boxes: int = 0) -> dict:
+def in_project(project: str, command: str, device: str, boxes: int = 0) -> dict:
     with tempfile.TemporaryDirectory() as name:
         write_project(folder := Path(name), PROJECTS[project])
         if boxes:
             crowd(folder / "shapes/annotations/train.json", boxes)
-        return compare_commands(COMMANDS[command], folder, rounds=2)
+        return compare_commands(COMMANDS[command], folder, device, rounds=2)
 
 
 def rows(data: Path, device: str) -> Rows:
-    if device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     imports = [[sys.executable, "-c", code] for code in (f"{REGISTER}; import mmdet_ext", REGISTER)]
-    yield "Importing mmdet", partial(compare_commands, imports, ROOT, 3)
+    yield "Importing mmdet", partial(compare_commands, imports, ROOT, device, 3)
     helps = [[BIN / program, "--help"] for program in ("mmdet-ext", "mim")]
-    yield "mmdet-ext --help", partial(compare_commands, helps, ROOT, 3)
+    yield "mmdet-ext --help", partial(compare_commands, helps, ROOT, device, 3)
     for project in PROJECTS:
         for command in COMMANDS:
-            yield f"{project}: {command}", partial(in_project, project, command)
-    yield "ATSS: mim train, 2,000 boxes", partial(in_project, "ATSS", "mim train", 2000)
+            yield f"{project}: {command}", partial(in_project, project, command, device)
+    yield "ATSS: mim train, 2,000 boxes", partial(in_project, "ATSS", "mim train", device, 2000)
 
 
 if __name__ == "__main__":

@@ -111,6 +111,7 @@ def rows(data: Path, device: str) -> Rows:
         ("Head: predict, through soft-NMS", usual, {}, False),
         ("Whole Hourglass-104: predict", usual, {}, False),
         ("Whole Hourglass-104: training step, 255 x 255", usual.resized((255, 255)), {}, True),
+        ("Whole Hourglass-104: training step", usual, {}, True),
         ("Whole ResNet-50: predict", usual, RESNET, False),
         ("Whole ResNet-50: training step", usual, RESNET, True),
     ]:

@@ -46,7 +46,9 @@ def write_folder(root: Path, coco: dict, images: int, boxes: int, *splits: str) 
 
 def checking(root: Path) -> dict:
     ours = [BIN / "mmdet-ext", "check", "--no-images", root]
-    return compare_commands([ours, [sys.executable, "-c", LOAD, "train.json"]], root, rounds=3)
+    return compare_commands(
+        [ours, [sys.executable, "-c", LOAD, "train.json"]], root, "cpu", rounds=3
+    )
 
 
 def loading(root: Path) -> dict:

@@ -102,7 +102,12 @@ def cropping(shape: tuple[int, int], count: int, device: str) -> list[Work]:
 
 def rows(data: Path, device: str) -> Rows:
     def row(works: Callable[..., list[Work]], *arguments: object) -> Callable[[], dict]:
-        return lambda: compare(works(*arguments, device), device)
+        def measure() -> dict:
+            figures = compare(works(*arguments, device), device)
+            # The crop's memory is numpy's, which is not measured.
+            return {k: v for k, v in figures.items() if works is not cropping or "MB" not in k}
+
+        return measure
 
     for title, works, shapes in [
         ("corner_pool", pooling, [(1, 16, 16, 16), (2, 16, 60, 80), (2, 128, 128, 128)]),

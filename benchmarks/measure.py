@@ -1,5 +1,6 @@
 """Measuring ours beside stock: work in this process, or whole commands."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -42,13 +43,16 @@ def compare(
     return row
 
 
-def compare_commands(commands: Sequence[Sequence], folder: Path, rounds: int) -> dict[str, float]:
+def compare_commands(
+    commands: Sequence[Sequence], folder: Path, device: str, rounds: int
+) -> dict[str, float]:
     """Our command beside stock's, from start to exit, with the peak of its largest process."""
     peaks: list[list[float]] = [[] for _ in commands]
+    env = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
 
     def run(command: Sequence, megabytes: list[float]) -> None:
         launch = [sys.executable, "-c", WITH_PEAK, *command]
-        done = subprocess.run(launch, cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(launch, cwd=folder, env=env, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr[-3000:])
         megabytes.append(int(done.stdout) * 1024 / 1e6)

@@ -6,6 +6,7 @@ Uses the standard library alone, so it also runs as a script, before mmdet_ext i
 from __future__ import annotations
 
 import argparse
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -102,6 +103,7 @@ def run_an_op() -> str:
     return run([sys.executable, "-c", RUN_AN_OP]).splitlines()[-1]
 
 
+@functools.cache
 def describe_torch() -> Torch:
     if not is_installed("torch"):
         raise InstallError("torch is not installed. First run: pip install torch torchvision")

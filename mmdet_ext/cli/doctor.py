@@ -21,16 +21,18 @@ def _device_faults() -> list[str]:
     import torchvision
     from mmcv.ops import nms
 
+    from mmdet_ext.timing import device_name
+
     gpu = torch.cuda.is_available()
-    device = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
-    console.print(f"Device: {device}")
+    device = "cuda" if gpu else "cpu"
+    console.print(f"Device: {device_name(device)}")
     faults = []
     if not gpu and shutil.which("nvidia-smi") and not torch.version.cuda:
         faults.append(
             "There is an NVIDIA driver, but torch has no CUDA. "
             "Run: pip install --force-reinstall torch torchvision"
         )
-    boxes = torch.tensor([[0.0, 0.0, 1.0, 1.0]], device="cuda" if gpu else "cpu")
+    boxes = torch.tensor([[0.0, 0.0, 1.0, 1.0]], device=device)
     for name, op, mend in [
         (
             "torchvision",
@@ -41,11 +43,9 @@ def _device_faults() -> list[str]:
     ]:
         try:
             op(boxes, boxes[:, 2].contiguous(), 0.5)
-            console.print(f"{name}'s ops run on {boxes.device.type}.")
+            console.print(f"{name}'s ops run on {device}.")
         except RuntimeError as error:
-            faults.append(
-                f"{name}'s ops fail on {boxes.device.type} ({str(error)[:100]}). Run: {mend}"
-            )
+            faults.append(f"{name}'s ops fail on {device} ({str(error)[:100]}). Run: {mend}")
     return faults
 
 

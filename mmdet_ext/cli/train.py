@@ -9,7 +9,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from rich.progress import Progress
 
-from mmdet_ext.cli.configs import inner_dataset, load_config
+from mmdet_ext.cli.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.cli.predict import save_picture
 from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
@@ -17,7 +17,6 @@ from mmdet_ext.predict import Detector, run_checkpoint
 from mmdet_ext.viz.curves import draw_class_ap, draw_curves
 
 SAMPLES = 6
-LOADERS = ("train_dataloader", "val_dataloader")
 KINDS = {"bbox": "Box", "segm": "Mask"}
 
 
@@ -46,11 +45,6 @@ def train(config_file: Path, run: Path, resume: bool) -> None:
     config.merge_from_dict(dict(work_dir=str(run.resolve()), resume=resume))
     if resume:
         resume_if_saved(config)
-    else:  # the command has just decoded every image of the training source
-        first = inner_dataset(config.train_dataloader)
-        for dataset in map(inner_dataset, filter(None, map(config.get, LOADERS))):
-            if dataset.type == first.type == "FolderDataset" and dataset.source == first.source:
-                dataset.check_images = False
     runner = quiet_runner(config)
     console.print(
         f"Training in {run}. If it stops: mmdet-ext train --resume {shlex.quote(str(run))}"

@@ -1,8 +1,10 @@
 """Checking image files against their annotations."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +40,12 @@ def read_facts(path: str, decode: bool = True) -> Facts:
     return Facts((size[0], size[1]), orientation, brightest)
 
 
+@cache
+def _facts_of_version(path: str, size: int, changed: int) -> Facts:
+    """So that a command's check and its data set decode an unchanged image once between them."""
+    return read_facts(path)
+
+
 def _brightest_of_16_bits(path: str) -> int | None:
     import cv2  # which training reads with; slow to import
 
@@ -63,10 +71,11 @@ def image_problems(
 ) -> list[Problem]:
     """Decode every image. ``track`` wraps the results, given their number, to show progress."""
 
-    def inspect(image: Image) -> Facts | DataError:
+    def inspect(image: Image) -> Facts | Exception:
         try:
-            return read_facts(str(image.path))
-        except DataError as error:
+            file = os.stat(path := str(image.path))
+            return _facts_of_version(path, file.st_size, file.st_ctime_ns)
+        except (DataError, OSError) as error:
             return error
 
     present = [image for image in split.images if image.path]
@@ -76,7 +85,7 @@ def image_problems(
         for facts, image in zip(
             track(pool.map(inspect, present), len(present)), present, strict=True
         ):
-            if isinstance(facts, DataError):
+            if isinstance(facts, Exception):
                 found["unreadable images"].append(str(facts))
                 continue
             stated, (width, height) = (image.width, image.height), facts.size

@@ -15,7 +15,7 @@ from pycocotools import mask as rle
 
 from mmdet_ext.cli.main import main
 from tests import folders
-from tests.runs import FIXTURES
+from tests.runs import FIXTURES, stored_config
 from tests.support import STOCK_CONFIGS
 
 
@@ -41,6 +41,7 @@ def test_check_reports_without_importing_torch(tmp_path):
 
 
 def test_check_fails_where_training_would_be_wrong(project):
+    cli("check", "shapes")
     Path("shapes/images/val_0002.png").write_bytes(b"")
     assert "val_0002.png" in cli("check", "shapes", code=1)
     cli("train", "shapes", code=1)
@@ -104,6 +105,14 @@ def test_train_leaves_its_report_resumes_and_overwrites_nothing(project):
     assert "Epoch 2/2" in output and "Epoch 1/2:" not in output
     assert f"{run}_2" in cli("train", "shapes_centripetalnet_mask.py")
     assert (kept(), fingerprint("shapes")) == (first, before)
+
+
+def test_train_says_nothing_of_classes_whose_ap_was_not_measured(project):
+    changes = dict(train_cfg=dict(max_epochs=1), val_evaluator=dict(classwise=False))
+    stored_config("atss", "run", **changes).dump("mine.py")
+    output = cli("train", "mine.py")
+    assert "Box AP" in output and "runs/mine/curves.png and samples/" in output
+    assert "not in val" not in output
 
 
 def test_predict_goes_on_past_an_unreadable_image(project):
