@@ -14,6 +14,7 @@ from mmdet_ext.experiments import found_and_false  # noqa: F401
 FIGURES = {
     "AP": ("coco/bbox_mAP", 100),
     "AP50": ("coco/bbox_mAP_50", 100),
+    "Mask AP": ("coco/segm_mAP", 100),
     "Recall, %": ("pairs/recall", 100),
     "False in an image": ("pairs/false", 1),
 }
@@ -29,18 +30,28 @@ def result_of(config: Config, folder: Path) -> dict[str, float]:
         runner = quiet_runner(config)
         runner.train()
         metrics = runner.val_loop.run()
-        figures = {name: round(scale * metrics[key], 2) for name, (key, scale) in FIGURES.items()}
+        figures = {
+            name: round(scale * metrics[key], 2)
+            for name, (key, scale) in FIGURES.items()
+            if key in metrics
+        }
         (draft := run / "result.tmp").write_text(json.dumps(figures))
         draft.replace(stored)
     return json.loads(stored.read_text())
 
 
 def markdown(rows: list[dict]) -> str:
-    """Each figure's mean over the seeds, and the range of the AP."""
-    lines = [["Row", *FIGURES, "AP by seed", "The paper's AP on COCO"]]
+    """Each figure's mean over the seeds, and each seed's AP."""
+    names = [name for name in FIGURES if any(name in row["seeds"][0] for row in rows)]
+    lines = [["Row", *names, "AP by seed", "The paper's AP on COCO"]]
     lines.append(["---"] * len(lines[0]))
     for row in rows:
-        means = [f"{np.mean([seed[name] for seed in row['seeds']]):.1f}" for name in FIGURES]
+        means = [
+            f"{np.mean([seed[name] for seed in row['seeds']]):.1f}"
+            if name in row["seeds"][0]
+            else ""
+            for name in names
+        ]
         each = ", ".join(f"{seed['AP']:.1f}" for seed in row["seeds"])
         lines.append([row["title"], *means, each, row["paper"]])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

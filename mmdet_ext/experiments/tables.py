@@ -90,5 +90,6 @@ def variant(base: Config, row: Row, seed: int) -> Config:
     config.model.train_cfg = method.get("train_cfg") or base.model.get("train_cfg")
     config.merge_from_dict({f"model.{key}": value for key, value in row.changes.items()})
     config.merge_from_dict({"randomness.seed": seed})
-    config.val_evaluator = [dict(base.val_evaluator, metric="bbox"), dict(type="FoundAndFalse")]
+    metric = ["bbox", "segm"] if config.model.get("mask_head") else "bbox"
+    config.val_evaluator = [dict(base.val_evaluator, metric=metric), dict(type="FoundAndFalse")]
     return config

@@ -27,17 +27,17 @@ def mask_targets(bitmaps: np.ndarray, which: Tensor, regions: Tensor, side: int)
 
     Only a window round each region becomes floats, and goes to the device.
     """
-    boxes, extent = regions.cpu().numpy(), np.array(bitmaps.shape[:0:-1])
-    if not len(boxes):
+    boxes, (rows, columns) = regions.tolist(), bitmaps.shape[1:]
+    if not boxes:
         return regions.new_zeros(0, side, side)
-    low = np.floor(boxes[:, :2]) - 1
-    width, height = size = np.minimum((boxes[:, 2:] + 2 - low).max(0), extent).astype(int)
-    origins = np.minimum(np.maximum(low, 0), extent - size).astype(int)
-    windows = torch.empty(len(boxes), 1, int(height), int(width), dtype=torch.float32)
-    places = zip(which.tolist(), origins.tolist(), strict=True)
-    for window, (index, (x, y)) in zip(windows.numpy(), places, strict=True):
+    # Bilinear samples reach a pixel past each side, and a side may lie anywhere in its pixel.
+    width = min(math.ceil(max(x2 - x1 for x1, _, x2, _ in boxes)) + 4, columns)
+    height = min(math.ceil(max(y2 - y1 for _, y1, _, y2 in boxes)) + 4, rows)
+    windows, within = torch.empty(len(boxes), 1, height, width, dtype=torch.float32), []
+    for window, index, (x1, y1, x2, y2) in zip(windows.numpy(), which.tolist(), boxes, strict=True):
+        x, y = min(max(int(x1) - 1, 0), columns - width), min(max(int(y1) - 1, 0), rows - height)
         window[0] = bitmaps[index, y : y + height, x : x + width]
-    within = np.column_stack([np.arange(len(boxes)), boxes - origins[:, [0, 1, 0, 1]]])
+        within.append((len(within), x1 - x, y1 - y, x2 - x, y2 - y))
     pooled = roi_align(windows.to(regions), regions.new_tensor(within), side, aligned=True)
     return pooled[:, 0].ge_(0.5)
 
