@@ -83,7 +83,8 @@ def step(scenes: list[Scene], changes: dict, device: str, *, train: bool, head_a
         flops.append(arithmetic(model, work))
 
     warm = [partial(count, *pair) for pair in zip(models, works, strict=True)]
-    row = compare(works, device, 1 if train else 3, warm)
+    slow = train and scenes[0].shape[0] > 255  # stock takes most of a minute
+    row = compare(works, device, 1 if slow else 3, warm)
     return row | {"Times less arithmetic": flops[1] / flops[0]}
 
 

@@ -45,9 +45,10 @@ class _Slots(NamedTuple):
 
 
 class _Windows(NamedTuple):
-    """Each level's window at its first cell. Fields but the first are (2, 1, L), for x and y."""
+    """Each level's window at its first cell. From ``origin`` on, (2, 1, L) for x and y."""
 
     slots: _Slots
+    surely_inside: Tensor  # (L,) the bits of a squared distance that no prior outside is within
     origin: Tensor  # the window's middle, in pixels
     stride: Tensor
     least_stride: Tensor  # a little less, so that a bound holds in fp32
@@ -67,31 +68,36 @@ def nearest_priors(
     """The k nearest priors of each level, for points (2, G)."""
     count, levels = points.shape[1], len(priors.counts)
     k = min(k, max(priors.counts))
-    unproved = None
     if has_few_slots(priors.counts, count):
-        ranks = _best_ranks(
-            priors, points, _whole_levels(priors.counts, points.device), k, barriers
-        )
+        slots = _whole_levels(priors.counts, points.device)
+        ranks, searched = _best_ranks(priors, points, slots, k, barriers), False
     elif priors.grids:
-        windows = _windows(priors.grids, k, points.device)
-        parts = list(chunks(count, windows.slots.prior.numel()))
-        if len(parts) == 1:
-            ranks, unproved = _search_windows(priors, points, windows, k, barriers)
-        else:
-            found = (
-                _search_windows(priors, points[:, rows], windows, k, _of_points(barriers, rows))
-                for rows in parts
-            )
-            ranks, unproved = map(torch.cat, zip(*found, strict=True))
+        ranks, searched = _on_grids(
+            priors, points, _windows(priors.grids, k, points.device), k, barriers
+        )
     else:
-        ranks = points.new_full((count, levels, k), _NEVER_RANK, dtype=torch.long)
-        unproved = points.new_ones((count, levels), dtype=torch.bool)
-    searched = False
-    if unproved is not None and (searched := bool(unproved.any())):
-        _search_levels(priors, points, barriers, unproved, ranks)
+        ranks, searched = points.new_full((count, levels, k), _NEVER_RANK, dtype=torch.long), True
+        _search_levels(priors, points, barriers, torch.ones_like(ranks[..., 0]), ranks)
     ranks = ranks.view(count, levels * k)
     all_real = barriers is None and min(priors.counts) >= k
     return Candidates(ranks & _INDEX_BITS, None if all_real else ranks < _NEVER_RANK, searched)
+
+
+def _on_grids(
+    priors: Priors, points: Tensor, windows: _Windows, k: int, barriers: Barriers | None
+) -> tuple[Tensor, bool]:
+    """The best ranks (G, L, k), and whether some level had to be searched whole."""
+    parts = list(chunks(points.shape[1], windows.slots.prior.numel()))
+    if parts[1:]:
+        found = [
+            _on_grids(priors, points[:, r], windows, k, _of_points(barriers, r)) for r in parts
+        ]
+        return torch.cat([ranks for ranks, _ in found]), any(searched for _, searched in found)
+    ranks, unproved = _search_windows(priors, points, windows, k, barriers)
+    if unproved is None or not unproved.any():
+        return ranks, False
+    _search_levels(priors, points, barriers, unproved, ranks)
+    return ranks, True
 
 
 def _of_points(barriers: Barriers | None, rows: slice | Tensor) -> Barriers | None:
@@ -114,8 +120,8 @@ def _best_ranks(
 
 def _search_windows(
     priors: Priors, points: Tensor, windows: _Windows, k: int, barriers: Barriers | None
-) -> tuple[Tensor, Tensor]:
-    """The best ranks in a window round each point, and where (G, L) they may not be the level's."""
+) -> tuple[Tensor, Tensor | None]:
+    """The best ranks in a window round each point, and where (G, L) they are not proved."""
     wanted = (points.unsqueeze(2) - windows.origin).div_(windows.stride)  # (2, G, L)
     allowed = wanted.clamp_min(0).clamp_max_(windows.travel)
     moved = allowed.round()
@@ -123,13 +129,18 @@ def _search_windows(
     slots = _Slots(across.add_(down).unsqueeze(2) + windows.slots.prior, windows.slots.floor)
     ranks = _best_ranks(priors, points, slots, k, barriers)
 
-    # The proof. A prior outside the window is at least `beyond` away on one axis, and at least
-    # `off_map` on the other. A window stopped by the border reaches further on its open side.
+    kth = ranks.amax(2).bitwise_right_shift_(32)
+    if not (kth > windows.surely_inside).any():
+        return ranks, None
+
+    # Near a corner of the map, the proof needs the point's place. A prior outside the window is
+    # at least `beyond` away on one axis, and at least `off_map` on the other. A window stopped by
+    # the border reaches further on its open side.
     stopped = wanted.sub_(allowed).abs_()
     beyond = (stopped + windows.reach).sub_(allowed.sub_(moved).abs_()).mul_(windows.least_stride)
     off_map = stopped.sub_(windows.half).relu_().mul_(windows.least_stride).flip(0)
     nearest_outside = beyond.square_().addcmul_(off_map, off_map).amin(0)
-    return ranks, ranks.amax(2).bitwise_right_shift_(32) > nearest_outside.view(torch.int32)
+    return ranks, kth > nearest_outside.view(torch.int32)
 
 
 def _search_levels(
@@ -191,5 +202,7 @@ def _windows(grids: tuple[Grid, ...], k: int, device: torch.device) -> _Windows:
             )
     columns = torch.tensor(table, device=device).view(-1, 1, 2, 6).permute(3, 2, 1, 0).contiguous()
     origins, strides, travel, moves, reaches, half = columns.unbind()
-    sizes = strides, strides * (1 - 1e-5), travel, moves.long(), reaches, half
-    return _Windows(_padded(slots, device), origins, *sizes)
+    least = strides * (1 - 1e-5)
+    inside = ((reaches - 0.5) * least).square().amin(0)[0].view(torch.int32)
+    sizes = strides, least, travel, moves.long(), reaches, half
+    return _Windows(_padded(slots, device), inside, origins, *sizes)
