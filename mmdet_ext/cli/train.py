@@ -76,8 +76,8 @@ def read_history(run: Path) -> tuple[list[dict], list[dict]]:
 def report_classes(run: Path, classes: list[str], evaluations: list[dict]) -> None:
     kinds = {kind: title for kind, title in KINDS.items() if f"coco/{kind}_mAP" in evaluations[0]}
     best = max(evaluations, key=lambda record: record[f"coco/{list(kinds)[-1]}_mAP"])
-    if f"coco/bbox_AP_{classes[0]}" not in best:  # only FastCocoMetric(classwise=True) gives it
-        return
+    if any(f"coco/bbox_AP_{name}" not in best for name in classes):
+        return  # only FastCocoMetric(classwise=True) gives them
     by_class = {
         f"{title} AP": [best[f"coco/{kind}_AP_{name}"] for name in classes]
         for kind, title in kinds.items()

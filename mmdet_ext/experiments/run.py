@@ -46,13 +46,9 @@ def markdown(rows: list[dict]) -> str:
     lines = [["Row", *names, "AP by seed", "The paper's AP on COCO"]]
     lines.append(["---"] * len(lines[0]))
     for row in rows:
-        means = [
-            f"{np.mean([seed[name] for seed in row['seeds']]):.1f}"
-            if name in row["seeds"][0]
-            else ""
-            for name in names
-        ]
-        each = ", ".join(f"{seed['AP']:.1f}" for seed in row["seeds"])
+        seeds = row["seeds"]
+        means = [f"{np.mean([s[n] for s in seeds]):.1f}" if n in seeds[0] else "" for n in names]
+        each = ", ".join(f"{seed['AP']:.1f}" for seed in seeds)
         lines.append([row["title"], *means, each, row["paper"]])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

@@ -117,9 +117,8 @@ class DenseGraph(Graph):
         first, stride = self.lattice.first_cell[level], torch.tensor(self.lattice.strides[level])
         # A pyramid's priors would fix the size of the input.
         cell, width = prior // anchors, logits.size(3)
-        priors = first[prior % anchors] + (
-            torch.stack([cell % width, cell // width], 1) * stride
-        ).repeat(1, 2)
+        move = torch.stack([cell % width, cell // width], 1) * stride
+        priors = first[prior % anchors] + move.repeat(1, 2)
         boxes = self.regression.decode(Places(priors, stride[None]), by_prior(code, 4)[0][prior])
         return Detections(boxes, scores, index % classes)
 

@@ -33,7 +33,8 @@ def mask_targets(bitmaps: np.ndarray, which: Tensor, regions: Tensor, side: int)
     # Bilinear samples reach a pixel past each side, and a side may lie anywhere in its pixel.
     width = min(math.ceil(max(x2 - x1 for x1, _, x2, _ in boxes)) + 4, columns)
     height = min(math.ceil(max(y2 - y1 for _, y1, _, y2 in boxes)) + 4, rows)
-    windows, within = torch.empty(len(boxes), 1, height, width, dtype=torch.float32), []
+    windows = torch.empty(len(boxes), 1, height, width, dtype=torch.float32)
+    within: list[tuple[float, ...]] = []
     for window, index, (x1, y1, x2, y2) in zip(windows.numpy(), which.tolist(), boxes, strict=True):
         x, y = min(max(int(x1) - 1, 0), columns - width), min(max(int(y1) - 1, 0), rows - height)
         window[0] = bitmaps[index, y : y + height, x : x + width]

@@ -92,7 +92,7 @@ def _above(logits: Tensor, start: int, least: float, limit: int) -> Entries:
     floor: Tensor | float = least
     if classes > 1 and len(image) > batch * limit > 0:
         kth = best.flatten(1).topk(limit, sorted=False).values.amin(1, keepdim=True)
-        floors = kth.nextafter(kth - 1).clamp_min_(least)
+        floors = kth.nextafter(torch.full_like(kth, -math.inf)).clamp_min_(least)
         image, anchor, cell = (best > floors[..., None]).nonzero().unbind(1)
         floor = floors.index_select(0, image)
     rows = logits[image, anchor, :, cell].float()
