@@ -123,7 +123,7 @@ def test_the_radius_of_every_size():
 
 def test_training_gives_the_same_curve_and_detections():
     pair, maps = heads(num_classes=3, num_feat_levels=1), features()[:1]
-    truths = [random_scene(SHAPE, 16, seed, 3).truth() for seed in (0, 1)]
+    truths = [random_scene(SHAPE, 40, seed, 3).truth() for seed in (0, 1)]
     samples, curves = [sample(SHAPE, truth) for truth in truths], []
     for head in pair:
         optimizer, curve = torch.optim.Adam(head.parameters(), 2e-3), []
