@@ -16,7 +16,7 @@ from mmengine.structures import InstanceData
 from mmdet_ext.data.files import IMAGE_SUFFIXES, walk
 from mmdet_ext.data.images import read_facts
 from mmdet_ext.data.records import DataError
-from mmdet_ext.models.channels_last import suits_channels_last
+from mmdet_ext.models.channels_last import use_channels_last
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -63,8 +63,7 @@ class Detector:
         config = run if Path(run).is_file() else run_config(run)
         weights = str(checkpoint or run_checkpoint(run))
         self.model = init_detector(config, weights, "random", device or get_device())
-        if suits_channels_last(self.model):
-            self.model.to(memory_format=torch.channels_last)
+        use_channels_last(self.model)
         self.classes = list(self.model.dataset_meta["classes"])
         self.pipeline = Compose(get_test_pipeline_cfg(self.model.cfg))
 

@@ -64,7 +64,7 @@ def pair_corners(top_left: Corners, bottom_right: Corners, judge: Judge, limit: 
         first, second = top_left.at(i + rows.start), bottom_right.at(j)
         accepted, scores = judge(first, second)
         boxes = torch.cat([first.place, second.place]).T
-        found.append(Detections(boxes, scores, first.label).at(accepted.nonzero().view(-1)))
+        found.append(Detections(boxes, scores, first.label).only(accepted))
     pairs = Detections(*map(torch.cat, zip(*found, strict=True)))
     return pairs.at(pairs.scores.argsort(descending=True, stable=True)[:limit])
 

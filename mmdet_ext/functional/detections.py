@@ -17,6 +17,9 @@ class Detections(NamedTuple):
     def at(self, index: Tensor) -> "Detections":
         return Detections(*(field.index_select(0, index) for field in self))
 
+    def only(self, keep: Tensor) -> "Detections":
+        return self.at(keep.nonzero().view(-1))
+
 
 def _without_twin(some: Detections, others: Detections) -> int:
     count = len(some.scores)

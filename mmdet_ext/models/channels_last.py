@@ -19,10 +19,14 @@ def suits_channels_last(model: nn.Module) -> bool:
     )
 
 
+def use_channels_last(model: nn.Module) -> None:
+    if suits_channels_last(model):
+        model.to(memory_format=torch.channels_last)
+
+
 @HOOKS.register_module(force=True)
 class ChannelsLastHook(Hook):
     """Saves a CPU from reordering every map and weight at each convolution. Values are kept."""
 
     def before_run(self, runner: Runner) -> None:
-        if suits_channels_last(runner.model):
-            runner.model.to(memory_format=torch.channels_last)
+        use_channels_last(runner.model)

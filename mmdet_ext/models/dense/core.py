@@ -232,8 +232,6 @@ class DenseCore(WholeWeights, BaseDenseHead):
                 scores = scores * maps.at_priors(score_factors, *where)[:, 0].sigmoid()
         found, clip = Detections(boxes, scores, labels), self.bbox_coder.clip_border
         return [
-            finish(
-                found.at((image == index).nonzero().view(-1)), meta, cfg, clip, rescale, with_nms
-            )
+            finish(found.only(image == index), meta, cfg, clip, rescale, with_nms)
             for index, meta in enumerate(batch_img_metas)
         ]

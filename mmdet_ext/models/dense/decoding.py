@@ -22,7 +22,7 @@ def finish(
     if (least := cfg.get("min_bbox_size", -1)) >= 0:
         x1, y1, x2, y2 = boxes.unbind(1)
         large = (x2 - x1).minimum(y2 - y1) > least
-        found = found if large.all() else found.at(large.nonzero().view(-1))
+        found = found if large.all() else found.only(large)
     if with_nms:
         keep, scores = suppress(*found, cfg["nms"], cfg["max_per_img"])
         found = found.at(keep)._replace(scores=scores)
