@@ -14,10 +14,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.measure import compare, predict, train_step
 from benchmarks.report import Rows, run_table
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
-from mmdet_ext.functional.corner_targets import keypoint_targets
-from mmdet_ext.models.twins import on_stock
-from mmdet_ext.models.unpack import batch_truth
-from mmdet_ext.timing import Work
+from mmdet_ext.analysis.timing import Work
+from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.functional.corner.targets import keypoint_targets
+from mmdet_ext.models.unpack import concat_gt
 
 RECIPE = "mmdet::centripetalnet/centripetalnet_hourglass104_16xb6-crop511-210e-mstest_coco.py"
 RESNET = dict(
@@ -93,7 +93,7 @@ def targets(scenes: list[Scene], count: int, device: str) -> dict:
     truths = [scene.truth(device) for scene in scenes]
     truth = truths[0].cat(truths)[:count]
     works = [
-        lambda: keypoint_targets(batch_truth([truth], [{}], 80), (1, -1), *shapes),
+        lambda: keypoint_targets(concat_gt([truth], [{}], 80), (1, -1), *shapes),
         lambda: stock.get_targets([truth.bboxes], [truth.labels], *shapes, False, True, True),
     ]
     return compare(works, device, rounds=5)

@@ -15,10 +15,10 @@ from mmdet.evaluation import CocoMetric
 
 from benchmarks.measure import BIN, compare_commands, timed
 from benchmarks.report import Rows, run_table
+from mmdet_ext.analysis.timing import seconds, side_by_side
 from mmdet_ext.data.dataset import FolderDataset
-from mmdet_ext.data.metric import FastCocoMetric
 from mmdet_ext.data.source import read_source
-from mmdet_ext.timing import seconds, side_by_side
+from mmdet_ext.evaluation.metric import FastCocoMetric
 
 IMAGES, BOXES = 118_000, 860_000  # COCO train
 LOAD = "import sys, pycocotools.coco; pycocotools.coco.COCO(sys.argv[1])"

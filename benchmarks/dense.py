@@ -15,9 +15,9 @@ from torchvision.ops import box_iou
 from benchmarks.measure import backward, compare, predict, train_step
 from benchmarks.report import ROOT, Rows, run_table
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
-from mmdet_ext.functional.boxes import chunks
-from mmdet_ext.models.twins import on_stock
-from mmdet_ext.timing import Work
+from mmdet_ext.analysis.timing import Work
+from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.functional.boxes import chunk_slices
 
 SHAPE = (800, 1333)
 FAMILIES = ("RetinaNet", "FCOS", "ATSS")
@@ -54,7 +54,7 @@ def realistic_outputs(head: nn.Module, scenes: list[Scene], device: str) -> list
         logits = torch.randn(pyramid.total, head.num_classes, device=device) * 0.8 - 6.5
         boxes, truth = priors, scene.truth(device)
         if len(truth):
-            parts = chunks(len(priors), len(truth))
+            parts = chunk_slices(len(priors), len(truth))
             best = [box_iou(priors[some], truth.bboxes).max(1) for some in parts]
             overlap, box = map(torch.cat, zip(*best, strict=True))
             logits += 4 * overlap[:, None]

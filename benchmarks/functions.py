@@ -17,12 +17,12 @@ from torch import Tensor
 from benchmarks.measure import compare
 from benchmarks.report import Rows, run_table
 from benchmarks.scenes import random_scene
-from mmdet_ext.data.crop import RandomCenterCropPad
+from mmdet_ext.analysis.timing import Work
+from mmdet_ext.data.transforms.center_crop import RandomCenterCropPad
 from mmdet_ext.functional.masks import mask_targets, paste_masks
 from mmdet_ext.models.nms import suppress
 from mmdet_ext.ops import CrossStarDeformConv
 from mmdet_ext.ops.corner_pool import corner_pool
-from mmdet_ext.timing import Work
 
 HARD = dict(type="nms", iou_threshold=0.6)
 SOFT = dict(type="soft_nms", iou_threshold=0.5, method="gaussian")

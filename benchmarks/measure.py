@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from mmdet_ext.timing import Work, launches_and_waits, peak_megabytes, side_by_side
+from mmdet_ext.analysis.timing import Work, launches_and_waits, peak_megabytes, side_by_side
 
 BIN = Path(sys.executable).parent
 LEAST_SECONDS = 1.5  # of timing for a row, so that quick work gets many rounds

@@ -10,7 +10,7 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
-from mmdet_ext.timing import device_name
+from mmdet_ext.analysis.timing import device_name
 
 ROOT = Path(__file__).parent.parent
 Rows = Iterable[tuple[str, Callable[[], dict]]]  # each row's name, and how to measure it

@@ -23,8 +23,10 @@ def register() -> None:
     require_stack()
     from mmengine.logging import print_log
 
-    from mmdet_ext import checkpoints, engine, models  # noqa: F401
-    from mmdet_ext.data import crop, dataset, metric  # noqa: F401
+    from mmdet_ext import models  # noqa: F401
+    from mmdet_ext.data import dataset, transforms  # noqa: F401
+    from mmdet_ext.engine import checkpoints
+    from mmdet_ext.evaluation import metric  # noqa: F401
     from mmdet_ext.registry import REPLACED
 
     checkpoints.register_loaders()

@@ -2,10 +2,10 @@
 
 import torch
 
-from mmdet_ext.functional.corner_targets import keypoint_targets
+from mmdet_ext.functional.corner.targets import keypoint_targets
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.corner.layers import SIGNS
-from mmdet_ext.models.unpack import batch_truth
+from mmdet_ext.models.unpack import concat_gt
 from mmdet_ext.ops.cells import as_maps
 from tests.support import sample
 
@@ -19,7 +19,7 @@ def ideal_outputs(head, truth, shape):
     size = (1, head.num_classes, shape[0] // 4, shape[1] // 4)
     signs = [SIGNS[kind] for kind in head.kinds]
     kinds = []
-    for target in keypoint_targets(batch_truth([truth], [{}], size[1]), signs, size, shape):
+    for target in keypoint_targets(concat_gt([truth], [{}], size[1]), signs, size, shape):
         if head.grouping.branch == "emb":
             code = torch.zeros(len(target.cells), head.grouping.channels)
             code[target.row] = torch.arange(len(target.row))[:, None] + 1.0

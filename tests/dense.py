@@ -5,7 +5,7 @@ from mmdet.registry import MODELS
 from mmengine import Config, ConfigDict
 
 from benchmarks.scenes import STRIDES, map_sizes
-from mmdet_ext.models.twins import on_stock
+from mmdet_ext.analysis.twins import on_stock
 from tests.support import ROOT, sample
 
 RECIPES = {

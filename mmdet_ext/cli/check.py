@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import click
 import numpy as np
 
-from mmdet_ext.cli.configs import inner_dataset, load_config
+from mmdet_ext.apis.configs import inner_dataset, load_config
 from mmdet_ext.cli.console import console, print_table, with_progress
 from mmdet_ext.data import checks
 from mmdet_ext.data.files import Folder
@@ -135,3 +136,16 @@ def _under_stock(problem: Problem) -> Problem:
         "mmdet's CocoDataset or CocoMetric trips over this; a config from `mmdet-ext init` does not"
     )
     return problem._replace(text=f"{problem.text} [{advice}]", fatal=True)
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True))
+@click.option("--images/--no-images", default=True, help="Decode every image too (default).")
+@click.option("--masks", is_flag=True, help="Require a mask of every object.")
+@click.option("--all", "everything", is_flag=True, help="List every case, not the first ten.")
+def check(data: str, images: bool, masks: bool, everything: bool) -> None:
+    """Report the classes, sizes and problems of DATA: a folder, a COCO file or a config."""
+    problems = (
+        check_config(data, images) if data.endswith(".py") else check_data(data, images, masks)[1]
+    )
+    conclude(problems, everything)

@@ -13,12 +13,12 @@ from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import Runner, load_checkpoint, set_random_seed
 
-from mmdet_ext import timing
-from mmdet_ext.cli.configs import load_config
+from mmdet_ext.analysis import timing
+from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.apis.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.errors import UserError
 from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, Detections, disagreements
-from mmdet_ext.models.twins import on_stock
 from mmdet_ext.models.unpack import as_detections
 
 

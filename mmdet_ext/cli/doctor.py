@@ -21,7 +21,7 @@ def _device_faults() -> list[str]:
     import torchvision
     from mmcv.ops import nms
 
-    from mmdet_ext.timing import device_name
+    from mmdet_ext.analysis.timing import device_name
 
     gpu = torch.cuda.is_available()
     device = "cuda" if gpu else "cpu"

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from mmdet_ext.cli.configs import load_config
+from mmdet_ext.analysis.experiments.run import markdown, plot, result_of
+from mmdet_ext.analysis.experiments.tables import TABLES, variant
+from mmdet_ext.apis.configs import load_config
 from mmdet_ext.cli.console import console
 from mmdet_ext.errors import UserError
-from mmdet_ext.experiments.run import markdown, plot, result_of
-from mmdet_ext.experiments.tables import TABLES, variant
 
 
 def experiment(table: str, config_file: str, seeds: int) -> None:

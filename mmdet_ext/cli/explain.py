@@ -13,10 +13,10 @@ from mmdet.registry import MODELS
 from torch import Tensor
 
 from mmdet_ext import viz
-from mmdet_ext.cli.configs import build_records, inner_dataset, load_config
+from mmdet_ext.apis.configs import build_records, inner_dataset, load_config
 from mmdet_ext.cli.console import console, new_folder, print_table, with_progress
 from mmdet_ext.data.records import DataError
-from mmdet_ext.functional.batch import BatchBoxes
+from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.dense import selection
 from mmdet_ext.functional.dense.pyramid import Lattice, Pyramid
 from mmdet_ext.functional.dense.targets import Positives, Sampling
@@ -41,7 +41,7 @@ def explain(target: str, checkpoint: str | Path | None, pictures: int) -> None:
     )
     dataset = build_records(config.train_dataloader)
     images = [dataset.get_data_info(index) for index in range(len(dataset))]
-    shown = [image for image in images if _truth(image, 1).boxes.numel()][:pictures]
+    shown = [image for image in images if _truth(image, 1).bboxes.numel()][:pictures]
     if isinstance(head, CentripetalHead):
         if checkpoint is None and Path(target).is_file():
             raise DataError(f"{target} is a CentripetalNet, which has no priors. Add --checkpoint.")
@@ -61,9 +61,9 @@ def explain(target: str, checkpoint: str | Path | None, pictures: int) -> None:
         for number, image in enumerate(shown, 1):
             size, truth, chosen = _select(image, rules, resize)
             pixels = mmcv.imresize(mmcv.imread(image["img_path"], channel_order="rgb"), size)
-            draw_selection(pixels, truth.boxes, chosen).savefig(folder / f"{number}_positives.png")
+            draw_selection(pixels, truth.bboxes, chosen).savefig(folder / f"{number}_positives.png")
             topk = 9 * chosen["ATSS"][0].anchors
-            draw_thresholds(chosen["ATSS"][0], truth.boxes, topk).savefig(
+            draw_thresholds(chosen["ATSS"][0], truth.bboxes, topk).savefig(
                 folder / f"{number}_thresholds.png"
             )
     else:
@@ -90,16 +90,16 @@ def _rules(head: DenseCore) -> dict[str, Rule]:
     }
 
 
-def _truth(image: dict, scale: Tensor | float) -> BatchBoxes:
+def _truth(image: dict, scale: Tensor | float) -> BatchGT:
     objects = [one for one in image["instances"] if not one["ignore_flag"]]
     boxes = torch.tensor([one["bbox"] for one in objects]).float().view(-1, 4) * scale
     labels = torch.tensor([one["bbox_label"] for one in objects]).long()
-    return BatchBoxes(boxes, labels, torch.zeros_like(labels))
+    return BatchGT(boxes, labels, torch.zeros_like(labels))
 
 
 def _select(
     image: dict, rules: Mapping[str, Rule], resize: Mapping
-) -> tuple[tuple[int, int], BatchBoxes, dict[str, tuple[Pyramid, Positives]]]:
+) -> tuple[tuple[int, int], BatchGT, dict[str, tuple[Pyramid, Positives]]]:
     """The image's size in the input, its boxes there, and what each rule chooses for them."""
     original = size = image["width"], image["height"]
     if scale := resize.get("scale"):
@@ -125,13 +125,13 @@ def _count_positives(
         rows.writerow(["rule", "image", "class", "x1", "y1", "x2", "y2"])
         for image in with_progress(images, len(images), "Assigning"):
             _, truth, chosen = _select(image, rules, resize)
-            sides.append((truth.boxes[:, 2:] - truth.boxes[:, :2]).prod(1).sqrt())
+            sides.append((truth.bboxes[:, 2:] - truth.bboxes[:, :2]).prod(1).sqrt())
             counts.append(
                 torch.stack(
-                    [p.box.bincount(minlength=len(truth.boxes)) for _, p in chosen.values()]
+                    [p.box.bincount(minlength=len(truth.bboxes)) for _, p in chosen.values()]
                 )
             )
-            original = _truth(image, 1).boxes
+            original = _truth(image, 1).bboxes
             for rule, box in (counts[-1] == 0).nonzero().tolist():
                 place = [round(value, 1) for value in original[box].tolist()]
                 rows.writerow(

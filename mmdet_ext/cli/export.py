@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from mmdet_ext.cli.configs import build_records
+from mmdet_ext.apis.configs import build_records
+from mmdet_ext.apis.export.graphs import ExportError, graph_of
 from mmdet_ext.cli.console import console, unused_path
-from mmdet_ext.export.graphs import ExportError, graph_of
 from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, disagreements
 from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.predict import Detector, image_files
@@ -25,7 +25,7 @@ def _val_images(config: Any) -> list[str]:
 @torch.no_grad()
 def export(run: str, images: list[str]) -> None:
     try:
-        from mmdet_ext.export.onnx_model import OnnxModel, to_onnx
+        from mmdet_ext.apis.export.onnx_model import OnnxModel, to_onnx
     except ModuleNotFoundError as error:
         raise ExportError(f"{error}. Run: pip install onnx onnxruntime") from None
     detector = Detector(run, device="cpu")

@@ -1,6 +1,9 @@
 """The mathematics, as functions of tensors. Imports torch and torchvision, and nothing of mmdet.
 
-Shapes: B images, C classes, G boxes, K corners, L levels, P priors, A priors in a cell,
-N candidates of a box, M positives. Boxes are x1, y1, x2, y2 in pixels. "Sides" are boxes with
-those four values on the first axis, (4, ...), where each is contiguous and arithmetic vectorises.
+Shapes: B images, C classes, G ground-truth boxes, K corners, L levels, P priors, A priors in a
+cell, N candidates of a box, M positives or detections.
+
+``bboxes`` are (n, 4): x1, y1, x2, y2 in pixels, as in mmdet. ``sides`` are the same four values on
+the first axis, (4, ...), and points are (2, ...) likewise. There each coordinate is contiguous, so
+that arithmetic on it vectorizes.
 """

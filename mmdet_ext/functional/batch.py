@@ -1,4 +1,4 @@
-"""The boxes of a batch as one list."""
+"""The ground truth of a batch as one list, and index arithmetic on such lists."""
 
 from typing import NamedTuple
 
@@ -6,20 +6,30 @@ import torch
 from torch import Tensor
 
 
-class BatchBoxes(NamedTuple):
-    """Boxes image after image, each image's in their own order."""
+class BatchGT(NamedTuple):
+    """The ground-truth boxes of all images, image after image."""
 
-    boxes: Tensor  # (G, 4)
+    bboxes: Tensor  # (G, 4)
     labels: Tensor  # (G,)
-    image: Tensor  # (G,)
+    img_inds: Tensor  # (G,)
 
-    def only(self, keep: Tensor) -> "BatchBoxes":
-        index = keep.nonzero().view(-1)
-        return BatchBoxes(*(field[index] for field in self))
+    def select(self, mask: Tensor) -> "BatchGT":
+        inds = mask_to_inds(mask)
+        return BatchGT(self.bboxes[inds], self.labels[inds], self.img_inds[inds])
 
 
-def ragged(lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Lay runs of the given lengths end to end: each element's run, and its place in that run."""
-    run = torch.repeat_interleave(lengths)
+def mask_to_inds(mask: Tensor) -> Tensor:
+    """The flat indices at which a mask is true. Indexing by the mask would search it each time."""
+    return mask.reshape(-1).nonzero().view(-1)
+
+
+def ragged_arange(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Lay runs of the given lengths end to end.
+
+    Returns:
+        Each element's run, and its position in it: [2, 3] gives [0, 0, 1, 1, 1], [0, 1, 0, 1, 2].
+    """
+    run_inds = torch.repeat_interleave(lengths)
     starts = lengths.cumsum(0) - lengths
-    return run, torch.arange(len(run), device=run.device) - starts.index_select(0, run)
+    flat_inds = torch.arange(len(run_inds), device=run_inds.device)
+    return run_inds, flat_inds - starts.index_select(0, run_inds)

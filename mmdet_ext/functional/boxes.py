@@ -1,97 +1,125 @@
-"""Geometry of boxes, on sides (4, ...) that broadcast against each other."""
+"""Geometry of boxes, on sides (4, ...) and points (2, ...) that broadcast against each other."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 PAIRS_AT_ONCE = 1 << 19  # bounds every temporary that would otherwise be priors x boxes
+MIN_AREA = 1e-6  # of a denominator, as in mmdet's bbox_overlaps
 
 
-def chunks(rows: int, row_size: int) -> Iterator[slice]:
-    """Slices of ``rows`` that each hold about PAIRS_AT_ONCE elements."""
+def chunk_slices(num_rows: int, row_size: int) -> Iterator[slice]:
+    """Slices of the rows that each hold about ``PAIRS_AT_ONCE`` elements."""
     step = max(PAIRS_AT_ONCE // max(row_size, 1), 1)
-    return (slice(start, start + step) for start in range(0, rows, step))
+    for start in range(0, num_rows, step):
+        yield slice(start, start + step)
 
 
-def pick(columns: Tensor, index: Tensor) -> Tensor:
-    """``columns[:, index]`` for (d, n) columns, several times faster on a CPU."""
-    rows = columns.shape[0]
-    return columns.gather(1, index.flatten().expand(rows, -1)).view(rows, *index.shape)
+def take_columns(matrix: Tensor, inds: Tensor) -> Tensor:
+    """``matrix[:, inds]``, several times faster on a CPU."""
+    num_rows = matrix.shape[0]
+    columns = matrix.gather(1, inds.flatten().expand(num_rows, -1))
+    return columns.view(num_rows, *inds.shape)
 
 
-def sides_at(boxes: Tensor, index: Tensor) -> Tensor:
-    """The sides (4, ...) of the rows ``index`` (...) of boxes (n, 4)."""
-    return pick(boxes.T, index)
+def sides_at(bboxes: Tensor, inds: Tensor) -> Tensor:
+    """The sides (4, ...) of the rows ``inds`` (...) of boxes (n, 4)."""
+    return take_columns(bboxes.T, inds)
 
 
-def require_finite(boxes: Tensor, name: str) -> None:
-    if math.isfinite(boxes.sum()):
+def require_finite(bboxes: Tensor, name: str) -> None:
+    if math.isfinite(bboxes.sum()):
         return
-    bad = int((~boxes.isfinite()).any(1).int().argmax())
+    is_bad = ~bboxes.isfinite().all(1)
+    first_bad = int(is_bad.int().argmax())
     raise ValueError(
-        f"{name}[{bad}] is {boxes[bad].tolist()}, but coordinates must be finite. "
+        f"{name}[{first_bad}] is {bboxes[first_bad].tolist()}, but coordinates must be finite. "
         "Check the annotations, and the transforms that produced it."
     )
 
 
-def centres(boxes: Tensor) -> Tensor:
-    """The centres (2, n) of boxes (n, 4)."""
-    x1, y1, x2, y2 = boxes.unbind(1)
-    return torch.stack([x1 + x2, y1 + y2]).mul_(0.5)
+def box_centers(sides: Tensor) -> Tensor:
+    """The centers (2, ...) of sides (4, ...)."""
+    top_left, bottom_right = sides.chunk(2)
+    return (top_left + bottom_right).mul_(0.5)
 
 
-def area(sides: Tensor) -> Tensor:
-    return _spanned(*sides.chunk(2))
+def to_sides(bboxes: Tensor) -> Tensor:
+    """Boxes (n, 4) as contiguous sides (4, n)."""
+    return torch.stack(bboxes.unbind(1))
 
 
-def _spanned(low: Tensor, high: Tensor) -> Tensor:
-    return torch.mul(*(high - low).unbind())
+def box_area(sides: Tensor) -> Tensor:
+    top_left, bottom_right = sides.chunk(2)
+    return _area_between(top_left, bottom_right)
 
 
-def _shared(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
-    """The area that two boxes share, each given as its low and its high corner."""
-    return torch.mul(*a[1].minimum(b[1]).sub_(a[0].maximum(b[0])).relu_().unbind())
+def _area_between(top_left: Tensor, bottom_right: Tensor) -> Tensor:
+    width, height = (bottom_right - top_left).unbind()
+    return width * height
 
 
-def iou(a: Tensor, b: Tensor) -> Tensor:
-    first, second = a.chunk(2), b.chunk(2)
-    shared = _shared(first, second)
-    return shared.div_((_spanned(*first) + _spanned(*second)).sub_(shared).clamp_min_(1e-6))
+def _intersection(tl1: Tensor, br1: Tensor, tl2: Tensor, br2: Tensor) -> Tensor:
+    """The area that two boxes share, from their top-left and bottom-right corners."""
+    width, height = br1.minimum(br2).sub_(tl1.maximum(tl2)).relu_().unbind()
+    return width * height
 
 
-def iof(a: Tensor, b: Tensor) -> Tensor:
-    """The share of ``a`` that ``b`` covers."""
-    return _shared(a.chunk(2), b.chunk(2)).div_(area(a).clamp_min_(1e-6))
+def iou(sides1: Tensor, sides2: Tensor) -> Tensor:
+    tl1, br1 = sides1.chunk(2)
+    tl2, br2 = sides2.chunk(2)
+    intersection = _intersection(tl1, br1, tl2, br2)
+    union = (_area_between(tl1, br1) + _area_between(tl2, br2)).sub_(intersection)
+    return intersection.div_(union.clamp_min_(MIN_AREA))
+
+
+def iof(sides1: Tensor, sides2: Tensor) -> Tensor:
+    """The share of the first box that the second covers."""
+    tl1, br1 = sides1.chunk(2)
+    tl2, br2 = sides2.chunk(2)
+    return _intersection(tl1, br1, tl2, br2).div_(_area_between(tl1, br1).clamp_min_(MIN_AREA))
 
 
 def depth_inside(points: Tensor, sides: Tensor) -> Tensor:
-    """The distance from points (2, ...) to the nearest side; negative outside the box."""
-    low, high = sides.chunk(2)
-    return torch.minimum(points - low, high - points).amin(0)
+    """The distance from each point to the nearest side of its box; negative outside the box."""
+    top_left, bottom_right = sides.chunk(2)
+    return torch.minimum(points - top_left, bottom_right - points).amin(0)
 
 
 def centerness(points: Tensor, sides: Tensor) -> Tensor:
-    """FCOS's measure of points (2, ...): 1 at the box's centre, 0 on its sides and outside."""
-    before, after = points - sides[:2], sides[2:] - points
-    ratio = torch.minimum(before, after).relu_() / torch.maximum(before, after).clamp_min_(1e-12)
-    return (ratio[0] * ratio[1]).sqrt()
+    """FCOS's centerness.
+
+    Args:
+        points: (2, ...).
+        sides: (4, ...), the box of each point.
+
+    Returns:
+        (...): 1 at the box's center, 0 on its sides and outside.
+    """
+    left_top = points - sides[:2]
+    right_bottom = sides[2:] - points
+    nearer = torch.minimum(left_top, right_bottom).relu_()
+    further = torch.maximum(left_top, right_bottom).clamp_min_(1e-12)
+    ratio_x, ratio_y = (nearer / further).unbind()
+    return (ratio_x * ratio_y).sqrt()
 
 
-def most_covered(boxes: Tensor, regions: Tensor) -> Tensor:
+def max_iof(bboxes: Tensor, regions: Tensor) -> Tensor:
     """The largest share of each of the boxes (n, 4) that one of the regions (r, 4) covers."""
-    share = boxes.new_zeros(len(boxes))
+    largest = bboxes.new_zeros(len(bboxes))
     if len(regions):
-        sides = torch.stack(boxes.unbind(1))[:, None]
-        for some in chunks(len(regions), len(boxes)):
-            share.clamp_min_(iof(sides, regions[some].T[..., None]).amax(0))
-    return share
+        sides = to_sides(bboxes)[:, None]
+        for rows in chunk_slices(len(regions), len(bboxes)):
+            largest.clamp_min_(iof(sides, regions[rows].T[..., None]).amax(0))
+    return largest
 
 
-def in_any(points: Tensor, regions: Tensor) -> Tensor:
+def points_in_regions(points: Tensor, regions: Tensor) -> Tensor:
     """Which of the points (2, n) lie in or on one of the regions (r, 4)."""
-    inside = points.new_zeros(points.shape[1], dtype=torch.bool)
-    for some in chunks(len(regions), len(inside)):
-        inside |= depth_inside(points[:, None], regions[some].T[..., None]).amax(0) >= 0
-    return inside
+    is_inside = points.new_zeros(points.shape[1], dtype=torch.bool)
+    for rows in chunk_slices(len(regions), len(is_inside)):
+        depths = depth_inside(points[:, None], regions[rows].T[..., None])
+        is_inside |= depths.amax(0) >= 0
+    return is_inside

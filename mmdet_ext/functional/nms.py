@@ -7,7 +7,7 @@ import torch
 import torchvision
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, pick
+from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, take_columns
 
 Decay = Callable[[Tensor], Tensor]  # from the IoU with a better box to the factor on a score
 TINY = 1e-37  # the least factor: the -inf that marks a taken box must not meet a 0
@@ -51,7 +51,7 @@ def soft_decay(method: str, iou_threshold: float, sigma: float) -> Decay:
 @torch.inference_mode()
 def _factors(boxes: Tensor, rows: np.ndarray, decay: Decay) -> np.ndarray:
     sides = boxes.T.contiguous()
-    chosen = pick(sides, torch.from_numpy(rows[:, None]).to(boxes.device))
+    chosen = take_columns(sides, torch.from_numpy(rows[:, None]).to(boxes.device))
     return decay(iou(chosen, sides[:, None])).clamp_min_(TINY).numpy(force=True)
 
 

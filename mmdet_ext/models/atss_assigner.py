@@ -13,11 +13,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.atss import Claims, claim_positives, settle_claims
-from mmdet_ext.functional.grid import Priors
-from mmdet_ext.functional.known_priors import KnownPriors
-from mmdet_ext.functional.nearest import LAST, Barriers, nearest_priors
-from mmdet_ext.models.unpack import as_boxes
+from mmdet_ext.functional.assign.atss import Claims, claim_positives, settle_claims
+from mmdet_ext.functional.assign.grid import Priors
+from mmdet_ext.functional.assign.known_priors import KnownPriors
+from mmdet_ext.functional.assign.nearest import LAST, Barriers, nearest_priors
+from mmdet_ext.models.unpack import as_bboxes
 from mmdet_ext.registry import replaces_stock
 
 NO_OVERLAP = -1e8  # what stock reports in max_overlaps for a prior that is not positive
@@ -81,8 +81,8 @@ class ATSSAssigner(BaseAssigner):
             counts, gt_instances, gt_instances_ignore = None, counts, ignore
         if gt_instances is None:
             raise ValueError("gt_instances is None. For an image without boxes, pass empty ones.")
-        priors = as_boxes(pred_instances.priors, "priors")
-        boxes = as_boxes(gt_instances.bboxes, "gt_instances.bboxes")
+        priors = as_bboxes(pred_instances.priors, "priors")
+        boxes = as_bboxes(gt_instances.bboxes, "gt_instances.bboxes")
         total, count, labels = priors.shape[0], boxes.shape[0], gt_instances.labels
         levels = None if counts is None else _checked_counts(counts, total)
         ignored = self._ignored(priors, gt_instances_ignore)
@@ -157,12 +157,12 @@ class ATSSAssigner(BaseAssigner):
         """Which priors lie in an ignore region; None if there is no such region."""
         if self.ignore_iof_thr <= 0 or ignore is None or not len(ignore) or not len(priors):
             return None
-        regions = as_boxes(ignore.bboxes, "gt_instances_ignore.bboxes")
+        regions = as_bboxes(ignore.bboxes, "gt_instances_ignore.bboxes")
         geometry.require_finite(regions, "gt_instances_ignore.bboxes")
         if is_plain_iou(self.iou_calculator):
-            return geometry.most_covered(priors, regions) > self.ignore_iof_thr
+            return geometry.max_iof(priors, regions) > self.ignore_iof_thr
         ignored = priors.new_zeros(len(priors), dtype=torch.bool)
-        for some in geometry.chunks(len(regions), len(priors)):
+        for some in geometry.chunk_slices(len(regions), len(priors)):
             covered = self.iou_calculator(priors, regions[some], mode="iof")
             ignored |= covered.amax(1) > self.ignore_iof_thr
         return ignored

@@ -1,53 +1,58 @@
 """From mmdet's containers to checked tensors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from mmdet.structures.bbox import get_box_tensor
+from mmdet.structures.bbox import BaseBoxes, get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.functional.batch import BatchBoxes
+from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.detections import Detections
 
 
-def as_boxes(given: Any, name: str) -> Tensor:
-    """fp32 boxes (n, 4), from a tensor or one of mmdet's box types."""
-    boxes = get_box_tensor(given)
-    if boxes.shape[1:] != (4,):
-        if boxes.numel() and (boxes.ndim != 2 or boxes.shape[1] < 4):
-            raise ValueError(f"{name} must have shape (n, 4), but has {tuple(boxes.shape)}.")
-        boxes = boxes[..., :4].reshape(-1, 4)
-    return (boxes.detach() if boxes.requires_grad else boxes).float()
+def as_bboxes(boxes: Tensor | BaseBoxes, name: str) -> Tensor:
+    """Detached fp32 boxes (n, 4). ``name`` is for the error message."""
+    bboxes = get_box_tensor(boxes)
+    if bboxes.shape[1:] != (4,):
+        if bboxes.numel() and (bboxes.ndim != 2 or bboxes.shape[1] < 4):
+            raise ValueError(f"{name} must have shape (n, 4), but has {tuple(bboxes.shape)}.")
+        bboxes = bboxes[..., :4].reshape(-1, 4)
+    if bboxes.requires_grad:
+        bboxes = bboxes.detach()
+    return bboxes.float()
 
 
-def as_detections(found: InstanceData) -> Detections:
-    return Detections(found.bboxes, found.scores, found.labels)
+def as_detections(instances: InstanceData) -> Detections:
+    return Detections(instances.bboxes, instances.scores, instances.labels)
 
 
-def batch_truth(truths: Sequence[InstanceData], metas: Sequence[dict], classes: int) -> BatchBoxes:
+def concat_gt(
+    batch_gt_instances: Sequence[InstanceData], batch_img_metas: Sequence[dict], num_classes: int
+) -> BatchGT:
     """A batch's boxes as one list. A bad box or label is refused, with the name of its image."""
-    boxes = [as_boxes(truth.bboxes, "gt_instances.bboxes") for truth in truths]
-    image = torch.repeat_interleave(torch.tensor([len(some) for some in boxes]))
-    labels = torch.cat([truth.labels for truth in truths]).long()
-    batch = BatchBoxes(torch.cat(boxes), labels, image.to(labels.device))
-    bad = ~batch.boxes.isfinite().all(1) | (labels < 0) | (labels >= classes)
-    if bad.any():
-        first = batch.only(bad)
-        box, label, index = first.boxes[0].tolist(), int(first.labels[0]), int(first.image[0])
+    bboxes = [as_bboxes(gt.bboxes, "gt_instances.bboxes") for gt in batch_gt_instances]
+    labels = torch.cat([gt.labels for gt in batch_gt_instances]).long()
+    img_inds = torch.repeat_interleave(torch.tensor([len(of_image) for of_image in bboxes]))
+    gt = BatchGT(torch.cat(bboxes), labels, img_inds.to(labels.device))
+
+    is_bad = ~gt.bboxes.isfinite().all(1) | (labels < 0) | (labels >= num_classes)
+    if is_bad.any():
+        bad = gt.select(is_bad)
+        img_ind = int(bad.img_inds[0])
+        image = batch_img_metas[img_ind].get("img_path", f"Image {img_ind} of the batch")
         raise ValueError(
-            f"{metas[index].get('img_path', f'Image {index} of the batch')} has the box {box} with "
-            f"label {label}. Coordinates must be finite, and labels from 0 to {classes - 1}: "
-            f"check the annotations, and that num_classes={classes} fits the data set."
+            f"{image} has the box {bad.bboxes[0].tolist()} with label {int(bad.labels[0])}. "
+            f"Coordinates must be finite, and labels from 0 to {num_classes - 1}: "
+            f"check the annotations, and that num_classes={num_classes} fits the data set."
         )
-    return batch
+    return gt
 
 
-def crowd_regions(ignored: Sequence[InstanceData | None] | None) -> list[Tensor]:
-    """Each image's ignore regions; an empty list if the batch has none."""
+def ignore_regions(batch_gt_instances_ignore: Sequence[InstanceData | None] | None) -> list[Tensor]:
+    """Each image's ignore regions (r, 4); an empty list if the batch has none."""
     regions = [
-        as_boxes(some.bboxes, "ignored_instances.bboxes") if some else torch.zeros(0, 4)
-        for some in ignored or ()
+        as_bboxes(ignored.bboxes, "ignored_instances.bboxes") if ignored else torch.zeros(0, 4)
+        for ignored in batch_gt_instances_ignore or ()
     ]
-    return regions if any(map(len, regions)) else []
+    return regions if any(len(of_image) for of_image in regions) else []

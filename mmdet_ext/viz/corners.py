@@ -14,7 +14,7 @@ from mmdet.utils import get_test_pipeline_cfg
 from mmengine.device import get_device
 from torch import Tensor
 
-from mmdet_ext.functional.corner_matching import Corners, central_region, central_share, find_peaks
+from mmdet_ext.functional.corner.matching import Corners, central_region, central_share, find_peaks
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.decoding import find_corners, find_pairs, finish
 from mmdet_ext.models.corner.grouping import CentripetalGrouping
@@ -162,7 +162,7 @@ def draw_shifts(seen: Inspection, score_thr: float = 0.3) -> Figure:
             scale=1,
             width=0.003,
         )
-    pairs, kept = (d.boxes[d.scores >= score_thr] for d in (seen.pairs, seen.kept))
+    pairs, kept = (d.bboxes[d.scores >= score_thr] for d in (seen.pairs, seen.kept))
     box = kept.T[:2], kept.T[2:]
     share = central_share(*box, seen.settings.central_shares, seen.settings.large_area)
     regions = torch.cat(central_region(*box, share)).T

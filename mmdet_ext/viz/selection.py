@@ -8,10 +8,10 @@ from matplotlib.lines import Line2D
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.atss import adaptive_threshold
+from mmdet_ext.functional.assign.atss import adaptive_threshold
+from mmdet_ext.functional.assign.nearest import nearest_priors
 from mmdet_ext.functional.dense.pyramid import Pyramid
 from mmdet_ext.functional.dense.targets import Positives
-from mmdet_ext.functional.nearest import nearest_priors
 from mmdet_ext.viz.detections import draw_box, show_image
 
 COLUMNS = 3
@@ -62,7 +62,9 @@ def draw_thresholds(pyramid: Pyramid, boxes: Tensor, topk: int) -> Figure:
     """For the smallest, the median and the largest box: its candidates' IoU by level."""
     sizes = boxes[:, 2:] - boxes[:, :2]
     picked = sizes.prod(1).argsort()[[0, len(boxes) // 2, -1]]
-    candidates = nearest_priors(pyramid.priors, geometry.centres(boxes[picked]), topk)
+    candidates = nearest_priors(
+        pyramid.priors, geometry.box_centers(geometry.to_sides(boxes[picked])), topk
+    )
     sides = geometry.sides_at(pyramid.priors.boxes, candidates.prior)
     overlaps = geometry.iou(sides, boxes[picked].T[..., None])
     thresholds = adaptive_threshold(overlaps, candidates.real)[:, 0].tolist()

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from benchmarks.report import table
-from mmdet_ext.experiments.run import markdown
-from mmdet_ext.experiments.tables import TABLES
+from mmdet_ext.analysis.experiments.run import markdown
+from mmdet_ext.analysis.experiments.tables import TABLES
 from tests.support import ROOT
 
 QUICK_ROWS = {

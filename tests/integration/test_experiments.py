@@ -9,9 +9,9 @@ from mmdet.registry import MODELS
 from mmengine import Config
 
 import mmdet_ext
-from mmdet_ext.experiments.found_and_false import FoundAndFalse
-from mmdet_ext.experiments.tables import TABLES, variant
-from tests.integration.test_cli import cli
+from mmdet_ext.analysis.experiments.tables import TABLES, variant
+from mmdet_ext.evaluation.found_and_false import FoundAndFalse
+from tests.commands import cli
 from tests.runs import stored_config
 
 

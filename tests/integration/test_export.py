@@ -8,8 +8,8 @@ import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 
-from mmdet_ext.export.graphs import ExportError, graph_of
-from mmdet_ext.export.onnx_model import OnnxModel, to_onnx
+from mmdet_ext.apis.export.graphs import ExportError, graph_of
+from mmdet_ext.apis.export.onnx_model import OnnxModel, to_onnx
 from mmdet_ext.functional.detections import Detections, disagreements
 from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.predict import Detector
@@ -94,7 +94,7 @@ def test_other_heads_are_refused():
 
 def test_disagreements_are_counted():
     some = Detections(torch.rand(4, 4) * 99, torch.rand(4), torch.arange(4))
-    assert disagreements(some, some.at(torch.tensor([3, 1, 0, 2]))) == 0
-    assert disagreements(some, some.at(torch.tensor([1]))) == 3
+    assert disagreements(some, some.take(torch.tensor([3, 1, 0, 2]))) == 0
+    assert disagreements(some, some.take(torch.tensor([1]))) == 3
     for field in some._fields:
         assert disagreements(some, some._replace(**{field: getattr(some, field) + 1})) == 4

@@ -12,7 +12,7 @@ from mmengine.registry import RUNNERS, init_default_scope
 from torch.nn.parallel import DistributedDataParallel
 
 from benchmarks.scenes import random_scene
-from mmdet_ext.models.twins import on_stock
+from mmdet_ext.analysis.twins import on_stock
 from tests import runs
 from tests.dense import RECIPES, padded_batch, settings_of
 from tests.support import assert_same_gradients, sample, stock_config, total

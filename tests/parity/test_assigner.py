@@ -10,7 +10,7 @@ from mmdet.models.task_modules import ATSSAssigner as StockAssigner
 from mmengine.structures import InstanceData
 
 from benchmarks.scenes import anchors, map_sizes, random_scene, read_scenes
-from mmdet_ext.functional import nearest
+from mmdet_ext.functional.assign import nearest
 from mmdet_ext.models import ATSSAssigner
 from tests.reference import atss as reference
 from tests.support import instances

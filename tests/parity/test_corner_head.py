@@ -15,9 +15,9 @@ from mmdet.structures.bbox import HorizontalBoxes
 from torch.testing import assert_close
 
 from benchmarks.scenes import random_scene, read_scenes
-from mmdet_ext.functional.corner_targets import gaussian_radius, keypoint_targets
+from mmdet_ext.functional.corner.targets import gaussian_radius, keypoint_targets
 from mmdet_ext.models import CentripetalHead
-from mmdet_ext.models.unpack import batch_truth
+from mmdet_ext.models.unpack import concat_gt
 from mmdet_ext.ops.cells import read_at
 from tests.support import (
     assert_same_detections,
@@ -107,7 +107,7 @@ def test_targets_of_real_boxes(scenes):
         truths = [scene.resized((511, 511)).truth() for scene in scenes[start : start + 4]]
         boxes, labels = [t.bboxes for t in truths], [t.labels for t in truths]
         dense = stock.get_targets(boxes, labels, shape, (511, 511), False, True, True)
-        targets = keypoint_targets(batch_truth(truths, [], 80), (1, -1), shape, (511, 511))
+        targets = keypoint_targets(concat_gt(truths, [], 80), (1, -1), shape, (511, 511))
         for name, ours in zip(("topleft", "bottomright"), targets, strict=True):
             assert_close(ours.heat, dense[f"{name}_heatmap"])
             mine = ours.offset, ours.guiding_shift, ours.to_centre.log()

@@ -12,8 +12,8 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from mmdet_ext.data.metric import NAMES, coco_results
 from mmdet_ext.data.source import read_source
+from mmdet_ext.evaluation.metric import NAMES, coco_results
 from tests.folders import evaluate, perfect, put, with_stand_in_images
 
 

@@ -6,8 +6,8 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmengine.structures import InstanceData
 
 from benchmarks.scenes import anchors, random_scene
+from mmdet_ext.analysis.timing import peak_megabytes
 from mmdet_ext.models import ATSSAssigner
-from mmdet_ext.timing import peak_megabytes
 from tests.support import instances
 
 

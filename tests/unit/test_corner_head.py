@@ -8,15 +8,15 @@ from mmdet.structures.mask import BitmapMasks, PolygonMasks
 from torch.testing import assert_close
 
 from benchmarks.scenes import random_scene
-from mmdet_ext.data.crop import RandomCenterCropPad
-from mmdet_ext.functional.corner_targets import keypoint_targets
-from mmdet_ext.models.unpack import batch_truth
+from mmdet_ext.data.transforms.center_crop import RandomCenterCropPad
+from mmdet_ext.functional.corner.targets import keypoint_targets
+from mmdet_ext.models.unpack import concat_gt
 from tests.corners import decode_ideal, light_head
 from tests.support import instances, sample, total
 
 
 def targets(boxes, device="cpu"):
-    truth = batch_truth([instances(boxes).to(device)], [{}], 1)
+    truth = concat_gt([instances(boxes).to(device)], [{}], 1)
     return keypoint_targets(truth, (1, -1), (1, 1, 128, 128), (512, 512))
 
 

@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 from torchvision.ops import box_iou
 
-from mmdet_ext.functional.corner_matching import find_peaks
-from mmdet_ext.functional.embedding import pull_and_push
+from mmdet_ext.functional.corner.embedding import pull_and_push
+from mmdet_ext.functional.corner.matching import find_peaks
 from mmdet_ext.models.corner.layers import SIGNS
 from mmdet_ext.ops.cells import as_rows
 from tests.corners import decode_ideal, light_head

@@ -5,9 +5,9 @@ import torch
 from torchvision.ops import box_iou
 
 from benchmarks.scenes import Scene, random_scene
+from mmdet_ext.analysis.timing import peak_megabytes
 from mmdet_ext.functional.boxes import depth_inside
 from mmdet_ext.functional.focal import focal_loss
-from mmdet_ext.timing import peak_megabytes
 from tests.dense import RECIPES, build, owners, padded_batch
 from tests.support import total
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.atss import Claims, settle_claims
+from mmdet_ext.functional.assign.atss import Claims, settle_claims
+from mmdet_ext.functional.assign.nearest import Barriers, nearest_priors
 from mmdet_ext.functional.dense.selection import Batch
-from mmdet_ext.functional.nearest import Barriers, nearest_priors
 
 CELLS = 9  # of each level, among which a box without positives looks
 LEAD_CENTERNESS = 0.5  # the least target of a lead: with less it would hardly train or score
@@ -18,10 +18,10 @@ LEAD_CENTERNESS = 0.5  # the least target of a lead: with less it would hardly t
 
 def give_leads(batch: Batch, owner: Tensor) -> Tensor:
     """Make the leads positive in ``owner``, and return which priors (B, P) they are."""
-    boxes, flat = batch.truth.boxes, owner.view(-1)
+    boxes, flat = batch.truth.bboxes, owner.view(-1)
     slot = (flat > 0).nonzero().view(-1)
     box = flat.take(slot) - 1
-    points = geometry.pick(batch.pyramid.priors.centres, slot % batch.pyramid.total)
+    points = geometry.take_columns(batch.pyramid.priors.centres, slot % batch.pyramid.total)
     # The roles are swapped here: priors compete for a box.
     central = Claims(box, slot, geometry.centerness(points, geometry.sides_at(boxes, box)))
     lead = settle_claims(central, len(boxes), -1)[0] - 1
@@ -48,14 +48,16 @@ def give_leads(batch: Batch, owner: Tensor) -> Tensor:
 
 def _wishes(batch: Batch, waiting: Tensor) -> Claims:
     """The priors near each waiting box, rated by IoU less the squared distance in prior sizes."""
-    priors, boxes = batch.pyramid.priors, batch.truth.boxes[waiting]
-    middle = geometry.centres(boxes)
-    barriers = None if batch.floor is None else Barriers(batch.floor, batch.truth.image[waiting])
+    priors, boxes = batch.pyramid.priors, batch.truth.bboxes[waiting]
+    middle = geometry.box_centers(geometry.to_sides(boxes))
+    barriers = None if batch.floor is None else Barriers(batch.floor, batch.truth.img_inds[waiting])
     near = nearest_priors(priors, middle, CELLS * batch.pyramid.anchors, barriers)
     sides = geometry.sides_at(priors.boxes, near.prior)
-    distance = (geometry.pick(priors.centres, near.prior) - middle[..., None]).square().sum(0)
+    distance = (
+        (geometry.take_columns(priors.centres, near.prior) - middle[..., None]).square().sum(0)
+    )
     # Dividing by the finest prior's area keeps a coarse level from winning by its size alone.
-    quality = geometry.iou(sides, boxes.T[..., None]) - distance / geometry.area(sides[..., :1])
+    quality = geometry.iou(sides, boxes.T[..., None]) - distance / geometry.box_area(sides[..., :1])
     box = waiting[:, None].expand_as(near.prior)
     claims = Claims(near.prior.flatten(), box.flatten(), quality.flatten())
     return batch.usable([claims if near.real is None else claims.only(near.real.flatten())])

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mmdet_ext.functional.assign.grid import level_starts
 from mmdet_ext.functional.dense.pyramid import Pyramid
 from mmdet_ext.functional.dense.targets import Targets
 from mmdet_ext.functional.focal import focal_loss
-from mmdet_ext.functional.grid import level_starts
 
 SMALL_MAP = 1 << 18  # values; copying such maps together costs less than a pass over each
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.batch import ragged
-from mmdet_ext.functional.grid import SAME_PLACE, Grid, Priors, level_starts
+from mmdet_ext.functional.assign.grid import SAME_PLACE, Grid, Priors, level_starts
+from mmdet_ext.functional.batch import ragged_arange
 
 POINT_SIDE = 8  # in strides: the square that stands for a point wherever an IoU is needed
 
@@ -43,7 +43,7 @@ class Pyramid:
                 "Give it one stride for each output of the neck."
             )
         self.anchors = lattice.first_cell.shape[1]
-        origins = geometry.centres(lattice.first_cell[:, 0]).T.tolist()
+        origins = geometry.box_centers(geometry.to_sides(lattice.first_cell[:, 0])).T.tolist()
         self.grids = tuple(
             Grid((width, height), (x, y), stride, self.anchors)
             for (height, width), (x, y), stride in zip(sizes, origins, lattice.strides, strict=True)
@@ -54,7 +54,9 @@ class Pyramid:
         counts = tuple(grid.priors for grid in self.grids)
         self.start, self.total = torch.tensor(level_starts(counts), device=device), sum(counts)
         boxes = self._boxes()
-        self.priors = Priors(boxes, geometry.centres(boxes), counts, self.grids)
+        self.priors = Priors(
+            boxes, geometry.box_centers(geometry.to_sides(boxes)), counts, self.grids
+        )
 
     def places(self, prior: Tensor) -> Places:
         stride = self.stride.index_select(0, self.level_of(prior))
@@ -118,7 +120,7 @@ class Pyramid:
             part = (cells.cumsum(0) - cells) // most
             lengths = part.unique_consecutive(return_counts=True)[1].tolist()
         for length in lengths:
-            rectangle, place = ragged(cells[start : start + length])
+            rectangle, place = ragged_arange(cells[start : start + length])
             rectangle += start
             start += length
             width = columns.take(rectangle)

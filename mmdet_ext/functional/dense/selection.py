@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.atss import Claims, claim_positives, settle_claims
-from mmdet_ext.functional.batch import BatchBoxes
+from mmdet_ext.functional.assign.atss import Claims, claim_positives, settle_claims
+from mmdet_ext.functional.assign.nearest import LAST, NEVER, Barriers, nearest_priors
+from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.dense.pyramid import Pyramid
-from mmdet_ext.functional.nearest import LAST, NEVER, Barriers, nearest_priors
 
 ROUNDING = 1e-3  # the share by which a bound on an IoU is eased, so that it holds in fp32
 
@@ -20,17 +20,17 @@ class Batch(NamedTuple):
     """What a rule works on. There is at least one box."""
 
     pyramid: Pyramid
-    truth: BatchBoxes
+    truth: BatchGT
     images: int
     floor: Tensor | None  # (B, P) 0 if usable, LAST in an ignore region, NEVER off the image
 
     @property
     def barriers(self) -> Barriers | None:
-        return None if self.floor is None else Barriers(self.floor, self.truth.image)
+        return None if self.floor is None else Barriers(self.floor, self.truth.img_inds)
 
     def slot(self, prior: Tensor, box: Tensor) -> Tensor:
         """Where an owner keeps these priors, in the images of these boxes."""
-        return self.truth.image.take(box) * self.pyramid.total + prior
+        return self.truth.img_inds.take(box) * self.pyramid.total + prior
 
     def usable(self, claims: Sequence[Claims]) -> Claims:
         """The claims on usable priors, with slots in place of priors."""
@@ -56,8 +56,10 @@ class AdaptiveSelection:
     topk: int
 
     def __call__(self, batch: Batch) -> Tensor:
-        priors, boxes = batch.pyramid.priors, batch.truth.boxes
-        candidates = nearest_priors(priors, geometry.centres(boxes), self.topk, batch.barriers)
+        priors, boxes = batch.pyramid.priors, batch.truth.bboxes
+        candidates = nearest_priors(
+            priors, geometry.box_centers(geometry.to_sides(boxes)), self.topk, batch.barriers
+        )
         sides = boxes.T.contiguous()[..., None]
         near = geometry.sides_at(priors.boxes, candidates.prior)
         claims = claim_positives(candidates, near, sides, geometry.iou(near, sides))
@@ -81,7 +83,7 @@ class SpatialScaleSelection:
     centre_radius: float | None = None
 
     def __call__(self, batch: Batch) -> Tensor:
-        pyramid, boxes = batch.pyramid, batch.truth.boxes
+        pyramid, boxes = batch.pyramid, batch.truth.bboxes
         ranges, size = boxes.new_tensor(self.regress_ranges), boxes[:, 2:] - boxes[:, :2]
         longest = size.amax(1, keepdim=True)
         may_fit = (longest >= ranges[:, 0]) & (longest <= 2 * (1 + ROUNDING) * ranges[:, 1])
@@ -96,8 +98,10 @@ class SpatialScaleSelection:
         table = torch.cat([low, high, *inner, nearest, furthest], 1).T.contiguous()
         smallness, claims = -size.prod(1), []
         for row, prior in pyramid.cells_between(level, *rectangles):
-            first, last, within, least, most = geometry.pick(table, row).split([2, 2, 4, 1, 1])
-            point = geometry.pick(pyramid.priors.centres, prior)
+            first, last, within, least, most = geometry.take_columns(table, row).split(
+                [2, 2, 4, 1, 1]
+            )
+            point = geometry.take_columns(pyramid.priors.centres, prior)
             distance = torch.maximum(point - first, last - point).amax(0)
             fits = ((distance >= least) & (distance <= most)).view(-1)
             fits &= geometry.depth_inside(point, within) > 0
@@ -123,7 +127,7 @@ class IoUSelection:
         is_positive = best >= self.positive_from
         owner.mul_(is_positive).masked_fill_(~is_positive & (best >= self.negative_below), -1)
         if self.best_from is not None:
-            top = claims.quality.new_zeros(len(batch.truth.boxes))
+            top = claims.quality.new_zeros(len(batch.truth.bboxes))
             top.scatter_reduce_(0, claims.box, claims.quality, "amax")
             kept = claims.only(claims.quality >= top.clamp_min_(self.best_from).take(claims.box))
             owner.view(-1).scatter_reduce_(0, kept.prior, kept.box + 1, "amax", include_self=False)
@@ -131,8 +135,8 @@ class IoUSelection:
 
     def _overlaps(self, batch: Batch) -> list[Claims]:
         """Every pair with an IoU that can matter: over a threshold, or its box's best."""
-        pyramid, boxes = batch.pyramid, batch.truth.boxes
-        sides, middle = boxes.T.contiguous(), geometry.centres(boxes).T
+        pyramid, boxes = batch.pyramid, batch.truth.bboxes
+        sides, middle = boxes.T.contiguous(), geometry.box_centers(geometry.to_sides(boxes)).T
 
         # Each shape of anchor overlaps a box most in the nearest cell.
         shapes = torch.arange(pyramid.anchors, device=boxes.device)
@@ -142,7 +146,7 @@ class IoUSelection:
         )
         reached = most
         if batch.floor is not None:
-            reached = most * (batch.floor[batch.truth.image[:, None, None], nearest] == 0)
+            reached = most * (batch.floor[batch.truth.img_inds[:, None, None], nearest] == 0)
         threshold = min(self.positive_from, self.negative_below)
         least = reached.amax((1, 2)).clamp_max_(threshold).mul_(1 - ROUNDING)
         box, level, shape = (most > least[:, None, None]).nonzero().unbind(1)
@@ -156,7 +160,7 @@ class IoUSelection:
         for row, cell in pyramid.cells_between(level, middle[box] - reach, middle[box] + reach):
             prior, whose = cell + shape.take(row), box.take(row)
             overlap = geometry.iou(
-                geometry.sides_at(pyramid.priors.boxes, prior), geometry.pick(sides, whose)
+                geometry.sides_at(pyramid.priors.boxes, prior), geometry.take_columns(sides, whose)
             )
             claims.append(Claims(prior, whose, overlap).only(overlap > least.take(whose)))
         return claims

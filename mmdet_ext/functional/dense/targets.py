@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.atss import MIN_DEPTH
-from mmdet_ext.functional.batch import BatchBoxes
+from mmdet_ext.functional.assign.atss import MIN_DEPTH
+from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.dense.every_box import LEAD_CENTERNESS, give_leads
 from mmdet_ext.functional.dense.pyramid import Pyramid
 from mmdet_ext.functional.dense.selection import Batch, Selection, floor_of
@@ -43,7 +43,7 @@ class Sampling:
     def __call__(
         self,
         pyramid: Pyramid,
-        truth: BatchBoxes,
+        truth: BatchGT,
         images: int,
         valid: Tensor | None = None,
         crowds: Sequence[Tensor] = (),
@@ -51,11 +51,11 @@ class Sampling:
         """``valid`` (B, P) marks the priors that count; ``crowds`` are each image's, or none."""
         priors, ignored = pyramid.priors, None
         if crowds and self.ignore_iof_thr > 0:
-            shares = [geometry.most_covered(priors.boxes, regions) for regions in crowds]
+            shares = [geometry.max_iof(priors.boxes, regions) for regions in crowds]
             ignored = torch.stack(shares) > self.ignore_iof_thr
         batch = Batch(pyramid, truth, images, floor_of(valid, ignored))
         owner, is_lead = pyramid.start.new_zeros(images, pyramid.total), None
-        if len(truth.boxes):
+        if len(truth.bboxes):
             owner = self.selection(batch)
             if self.in_gt_box:
                 image, prior, _, points, sides = _positives(batch, owner)
@@ -66,7 +66,9 @@ class Sampling:
 
         taught = owner >= 0 if batch.floor is None else (owner >= 0) & (batch.floor == 0)
         if crowds and self.ignore_crowds:
-            crowded = torch.stack([geometry.in_any(priors.centres, some) for some in crowds])
+            crowded = torch.stack(
+                [geometry.points_in_regions(priors.centres, some) for some in crowds]
+            )
             taught &= (owner > 0) | ~crowded
         image, prior, box, points, sides = _positives(batch, owner)
         centerness = geometry.centerness(points, sides)
@@ -81,5 +83,5 @@ def _positives(batch: Batch, owner: Tensor) -> tuple[Tensor, Tensor, Tensor, Ten
     prior, order = prior.sort(stable=True)
     image = image[order]
     box = owner[image, prior] - 1
-    points = geometry.pick(batch.pyramid.priors.centres, prior)
-    return image, prior, box, points, geometry.sides_at(batch.truth.boxes, box)
+    points = geometry.take_columns(batch.pyramid.priors.centres, prior)
+    return image, prior, box, points, geometry.sides_at(batch.truth.bboxes, box)

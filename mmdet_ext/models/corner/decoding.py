@@ -6,7 +6,7 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.functional.corner_matching import Corners, find_peaks, pair_corners
+from mmdet_ext.functional.corner.matching import Corners, find_peaks, pair_corners
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.grouping import Grouping
 from mmdet_ext.models.corner.layers import SIGNS, KeypointMaps

@@ -17,7 +17,7 @@ from mmdet_ext.functional.masks import choose_regions, mask_targets, paste_masks
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.frame import Frame
-from mmdet_ext.models.unpack import as_boxes
+from mmdet_ext.models.unpack import as_bboxes
 from mmdet_ext.ops.conv import SLOW_WEIGHT_GRADIENT
 from mmdet_ext.registry import replaces_stock
 
@@ -69,8 +69,8 @@ class CornerNet(stock.CornerNet):
         regions, labels, sources = [], [], []
         for sample, truth, (pairs, _) in zip(batch_data_samples, truths, found, strict=True):
             chosen, matched = choose_regions(
-                pairs.boxes[: cfg.get("mask_proposals", 100)],
-                as_boxes(truth.bboxes, "gt_instances.bboxes"),
+                pairs.bboxes[: cfg.get("mask_proposals", 100)],
+                as_bboxes(truth.bboxes, "gt_instances.bboxes"),
                 cfg.get("mask_min_iou", 0.5),
                 cfg.get("mask_regions", 64),
             )

@@ -7,10 +7,10 @@ import torch
 from mmdet.registry import TASK_UTILS
 from torch import Tensor
 
-from mmdet_ext.functional import corner_matching as matching
-from mmdet_ext.functional.corner_matching import Corners
-from mmdet_ext.functional.corner_targets import Keypoints
-from mmdet_ext.functional.embedding import pull_and_push
+from mmdet_ext.functional.corner import matching
+from mmdet_ext.functional.corner.embedding import pull_and_push
+from mmdet_ext.functional.corner.matching import Corners
+from mmdet_ext.functional.corner.targets import Keypoints
 from mmdet_ext.models.corner.settings import CENTRE_GAPS, Decoding
 from mmdet_ext.models.frame import Frame
 

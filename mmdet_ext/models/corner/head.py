@@ -12,7 +12,7 @@ from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmdet_ext.functional.corner_targets import Keypoints, keypoint_targets, taught_cells
+from mmdet_ext.functional.corner.targets import Keypoints, keypoint_targets, taught_cells
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.adaption import CrossStarAdaption
 from mmdet_ext.models.corner.decoding import find_corners, find_pairs, finish
@@ -28,7 +28,7 @@ from mmdet_ext.models.corner.layers import (
 from mmdet_ext.models.corner.losses import stack_losses
 from mmdet_ext.models.corner.settings import Decoding
 from mmdet_ext.models.frame import Frame
-from mmdet_ext.models.unpack import batch_truth, crowd_regions
+from mmdet_ext.models.unpack import concat_gt, ignore_regions
 from mmdet_ext.models.whole_weights import WholeWeights
 from mmdet_ext.ops.cells import Branch, all_cells, as_maps, neighbourhood, read_at
 from mmdet_ext.registry import replaces_stock
@@ -187,8 +187,8 @@ class CentripetalHead(WholeWeights, BaseDenseHead):
         batch_gt_instances_ignore: Sequence[InstanceData | None] | None = None,
     ) -> dict[str, list[Tensor]]:
         """Each loss as a list over the stacks."""
-        truth = batch_truth(batch_gt_instances, batch_img_metas, self.num_classes)
-        crowds = crowd_regions(batch_gt_instances_ignore) if self.ignore_crowds else []
+        truth = concat_gt(batch_gt_instances, batch_img_metas, self.num_classes)
+        crowds = ignore_regions(batch_gt_instances_ignore) if self.ignore_crowds else []
         input_shape, signs = batch_img_metas[0]["batch_input_shape"], [SIGNS[k] for k in self.kinds]
 
         @cache

@@ -7,7 +7,7 @@ from typing import Any
 from mmdet.models.losses import GaussianFocalLoss
 from torch import Tensor, nn
 
-from mmdet_ext.functional.corner_targets import Keypoints, gaussian_focal_loss
+from mmdet_ext.functional.corner.targets import Keypoints, gaussian_focal_loss
 from mmdet_ext.models.corner.grouping import Grouping
 from mmdet_ext.models.corner.layers import KeypointMaps
 

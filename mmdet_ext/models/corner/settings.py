@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from mmdet_ext.functional.corner_matching import area_gap, length_gap
+from mmdet_ext.functional.corner.matching import area_gap, length_gap
 
 CENTRE_GAPS = {"area": area_gap, "length": length_gap}
 

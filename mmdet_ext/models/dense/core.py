@@ -17,7 +17,7 @@ from mmdet_ext.functional.dense.targets import Positives, Sampling, Targets
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.dense import parts
 from mmdet_ext.models.dense.decoding import finish
-from mmdet_ext.models.unpack import batch_truth, crowd_regions
+from mmdet_ext.models.unpack import concat_gt, ignore_regions
 from mmdet_ext.models.whole_weights import WholeWeights
 
 Levels = Sequence[Tensor]
@@ -58,6 +58,11 @@ class DenseCore(WholeWeights, BaseDenseHead):
         super().__init__(*args, **kwargs)
         self.in_gt_box, self.ignore_crowds = in_gt_box, ignore_crowds
         self.positive_for_every_box = positive_for_every_box
+
+    @property
+    def signed_distances(self) -> bool:
+        """Whether the box layer's outputs mean signed distances, which stock's never do."""
+        return getattr(self.regression(), "signed", False)
 
     def regression(self) -> Regression | None:
         in_strides = self.training and (self.norm_on_bbox or self.positive_for_every_box)
@@ -127,10 +132,12 @@ class DenseCore(WholeWeights, BaseDenseHead):
         """A batch's targets, with the box (M, 4) and the label of each positive."""
         truths, metas, ignored = batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
         sampling = self.sampling_rule()
-        truth = batch_truth(truths, metas, self.num_classes)
-        crowds = crowd_regions(ignored) if self.ignore_crowds or sampling.ignore_iof_thr > 0 else []
+        truth = concat_gt(truths, metas, self.num_classes)
+        crowds = (
+            ignore_regions(ignored) if self.ignore_crowds or sampling.ignore_iof_thr > 0 else []
+        )
         targets = sampling(pyramid, truth, len(truths), self._valid(pyramid, metas), crowds)
-        return targets, truth.boxes[targets.positives.box], truth.labels[targets.positives.box]
+        return targets, truth.bboxes[targets.positives.box], truth.labels[targets.positives.box]
 
     def loss_by_feat(self, *arguments: Any, **named: Any) -> dict[str, Any]:
         """Takes the head's outputs, then the batch as ``sample`` does, by position or by name."""
@@ -232,6 +239,6 @@ class DenseCore(WholeWeights, BaseDenseHead):
                 scores = scores * maps.at_priors(score_factors, *where)[:, 0].sigmoid()
         found, clip = Detections(boxes, scores, labels), self.bbox_coder.clip_border
         return [
-            finish(found.only(image == index), meta, cfg, clip, rescale, with_nms)
+            finish(found.select(image == index), meta, cfg, clip, rescale, with_nms)
             for index, meta in enumerate(batch_img_metas)
         ]

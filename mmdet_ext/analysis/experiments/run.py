@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from mmengine import Config
 
 from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
-from mmdet_ext.experiments import found_and_false  # noqa: F401
+from mmdet_ext.evaluation import found_and_false  # noqa: F401
 
 FIGURES = {
     "AP": ("coco/bbox_mAP", 100),

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from mmdet_ext.functional.assign.nearest import Candidates
 from mmdet_ext.functional.boxes import depth_inside
-from mmdet_ext.functional.nearest import Candidates
 
 MIN_DEPTH = 0.01  # pixels between a positive's centre and the sides of its box
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.batch import BatchBoxes, ragged
-from mmdet_ext.functional.boxes import chunks, in_any, pick
+from mmdet_ext.functional.batch import BatchGT, ragged_arange
+from mmdet_ext.functional.boxes import chunk_slices, points_in_regions, take_columns
 from mmdet_ext.functional.focal import focal_loss
 from mmdet_ext.ops.cells import all_cells, as_maps, as_rows, locate
 
@@ -51,23 +51,23 @@ def draw_gaussians(cells: Tensor, labels: Tensor, radius: Tensor, shape: Sequenc
     heat = torch.zeros(len(cells), batch, height, width, classes, device=cells.device)
     sides, (x, y) = 2 * radius + 1, locate(cells, shape)
     peaks = cells * classes + labels
-    for some in chunks(len(sides), len(cells) * int(sides.max()) ** 2 if len(sides) else 1):
-        box, place = ragged(sides[some].square())
+    for some in chunk_slices(len(sides), len(cells) * int(sides.max()) ** 2 if len(sides) else 1):
+        box, place = ragged_arange(sides[some].square())
         box += some.start
         side = sides.take(box)
         row = place // side
         dx, dy = place - row * side - (side >> 1), row - (side >> 1)
         value = ((dx * dx + dy * dy) * -18 / (side * side)).exp()
-        across, down = pick(x, box).add_(dx), pick(y, box).add_(dy)
+        across, down = take_columns(x, box).add_(dx), take_columns(y, box).add_(dy)
         on_map = (across >= 0) & (across < width) & (down >= 0) & (down < height)
         # A point off the map stays at the peak, where the maximum hides it.
-        reached = pick(peaks, box).add_((dy * width + dx) * classes * on_map)
+        reached = take_columns(peaks, box).add_((dy * width + dx) * classes * on_map)
         heat.flatten(1).scatter_reduce_(1, reached, value.expand_as(reached), "amax")
     return heat.permute(0, 1, 4, 2, 3)
 
 
 def keypoint_targets(
-    truth: BatchBoxes, signs: Sequence[int], shape: Sequence[int], input_shape: Sequence[int]
+    truth: BatchGT, signs: Sequence[int], shape: Sequence[int], input_shape: Sequence[int]
 ) -> list[Keypoints]:
     """Targets on maps of ``shape`` (B, C, H, W), for an input of ``input_shape`` (height, width).
 
@@ -75,18 +75,18 @@ def keypoint_targets(
     cell, the last one gives its offset and shifts.
     """
     _, classes, height, width = shape
-    scale = truth.boxes.new_tensor([width / input_shape[1], height / input_shape[0]])
-    limit = truth.boxes.new_tensor([input_shape[1], input_shape[0]] * 2)
-    low, high = truth.boxes.clamp_min(0).minimum(limit).chunk(2, 1)
+    scale = truth.bboxes.new_tensor([width / input_shape[1], height / input_shape[0]])
+    limit = truth.bboxes.new_tensor([input_shape[1], input_shape[0]] * 2)
+    low, high = truth.bboxes.clamp_min(0).minimum(limit).chunk(2, 1)
     places = torch.stack([(low + high) / 2, low, high]) * scale  # indexed by the sign
     kept = ((places[1] < places[0]) & (places[0] < places[-1])).all(1)
-    truth, places = truth.only(kept), places[:, kept]
+    truth, places = truth.select(kept), places[:, kept]
     radius = gaussian_radius(places[-1] - places[1])
     last_cell = scale.new_tensor([width - 1, height - 1])
     numbers = torch.arange(len(radius), device=radius.device)
 
     wholes = places[list(signs)].minimum(last_cell).long()
-    every_cell = (truth.image * height + wholes[..., 1]) * width + wholes[..., 0]
+    every_cell = (truth.img_inds * height + wholes[..., 1]) * width + wholes[..., 0]
     heats = draw_gaussians(every_cell, truth.labels, radius, shape)
 
     targets = []
@@ -103,7 +103,7 @@ def keypoint_targets(
                 guiding_shift=sign * (centre - corner),
                 to_centre=sign * (centre - place),
                 row=row,
-                image=truth.image,
+                image=truth.img_inds,
             )
         )
     return targets
@@ -114,7 +114,9 @@ def taught_cells(heat: Tensor, crowds: Sequence[Tensor], input_shape: Sequence[i
     height, width = heat.shape[2:]
     scale = heat.new_tensor([width / input_shape[1], height / input_shape[0]] * 2)
     cells = torch.stack(locate(all_cells(heat[:1]), heat.shape)).float()
-    crowded = torch.stack([in_any(cells, (boxes.to(scale) * scale).floor()) for boxes in crowds])
+    crowded = torch.stack(
+        [points_in_regions(cells, (boxes.to(scale) * scale).floor()) for boxes in crowds]
+    )
     return as_maps((as_rows(heat) > 0) | ~crowded.view(-1, 1), heat)
 
 

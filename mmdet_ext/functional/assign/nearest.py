@@ -14,8 +14,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import chunks, pick
-from mmdet_ext.functional.grid import SAME_PLACE, Grid, Priors, level_starts
+from mmdet_ext.functional.assign.grid import SAME_PLACE, Grid, Priors, level_starts
+from mmdet_ext.functional.boxes import chunk_slices, take_columns
 
 LAST = 1e30  # the squared distance of a prior that is taken only when its level has no other
 NEVER = math.inf  # and of one that does not count at all
@@ -87,7 +87,7 @@ def _on_grids(
     priors: Priors, points: Tensor, windows: _Windows, k: int, barriers: Barriers | None
 ) -> tuple[Tensor, bool]:
     """The best ranks (G, L, k), and whether some level had to be searched whole."""
-    parts = list(chunks(points.shape[1], windows.slots.prior.numel()))
+    parts = list(chunk_slices(points.shape[1], windows.slots.prior.numel()))
     if parts[1:]:
         found = [
             _on_grids(priors, points[:, r], windows, k, _of_points(barriers, r)) for r in parts
@@ -108,7 +108,7 @@ def _best_ranks(
     priors: Priors, points: Tensor, slots: _Slots, k: int, barriers: Barriers | None
 ) -> Tensor:
     """The k lowest ranks among each level's slots, in no order: (G, L, k)."""
-    places = pick(priors.centres, slots.prior).view(2, -1, *slots.floor.shape)
+    places = take_columns(priors.centres, slots.prior).view(2, -1, *slots.floor.shape)
     dx2, dy2 = (places - points.reshape(2, -1, 1, 1)).square_().unbind()
     distance = dx2.add_(dy2).clamp_min_(slots.floor)  # (G, L, S)
     if barriers is not None:
@@ -153,7 +153,7 @@ def _search_levels(
         everything = torch.arange(starts[level], starts[level] + size, device=points.device)
         slots = _Slots(everything[None], points.new_zeros(1, size))
         k = min(ranks.shape[2], size)
-        for part in chunks(len(which), size):
+        for part in chunk_slices(len(which), size):
             rows = which[part]
             best = _best_ranks(priors, points[:, rows], slots, k, _of_points(barriers, rows))
             ranks[rows, level, :k] = best[:, 0]

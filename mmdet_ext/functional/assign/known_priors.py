@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.grid import Priors, read_grids, read_level_counts
-from mmdet_ext.functional.nearest import has_few_slots
+from mmdet_ext.functional.assign.grid import Priors, read_grids, read_level_counts
+from mmdet_ext.functional.assign.nearest import has_few_slots
 
 MOST_PRIORS = 200_000  # kept in all: 4.8 MB, or nine shapes of about 800 x 1344
 
@@ -31,7 +31,7 @@ class KnownPriors:
                 self._recent.insert(0, self._recent.pop(place))
                 return known
         geometry.require_finite(boxes, "priors")
-        centres = geometry.centres(boxes)
+        centres = geometry.box_centers(geometry.to_sides(boxes))
         levels = counts or read_level_counts(boxes, centres)
         if has_few_slots(levels, points):
             return Priors(boxes, centres, levels, None)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import chunks, pick
+from mmdet_ext.functional.boxes import chunk_slices, take_columns
 from mmdet_ext.functional.detections import Detections
 
 
@@ -29,7 +29,9 @@ class Corners(NamedTuple):
 
     def at(self, index: Tensor) -> "Corners":
         score, label = self.score.take(index), self.label.take(index)
-        return Corners(score, label, pick(self.place, index), pick(self.code, index))
+        return Corners(
+            score, label, take_columns(self.place, index), take_columns(self.code, index)
+        )
 
 
 # Takes M top-left and M bottom-right corners; gives which pairs are boxes, and their scores.
@@ -59,14 +61,14 @@ def could_pair(top_left: Corners, bottom_right: Corners, rows: slice) -> Tensor:
 def pair_corners(top_left: Corners, bottom_right: Corners, judge: Judge, limit: int) -> Detections:
     """The best pairs that the judge accepts, among those that could pair."""
     found = []
-    for rows in chunks(len(top_left.score), len(bottom_right.score)):
+    for rows in chunk_slices(len(top_left.score), len(bottom_right.score)):
         i, j = could_pair(top_left, bottom_right, rows).nonzero().T.contiguous()
         first, second = top_left.at(i + rows.start), bottom_right.at(j)
         accepted, scores = judge(first, second)
         boxes = torch.cat([first.place, second.place]).T
-        found.append(Detections(boxes, scores, first.label).only(accepted))
+        found.append(Detections(boxes, scores, first.label).select(accepted))
     pairs = Detections(*map(torch.cat, zip(*found, strict=True)))
-    return pairs.at(pairs.scores.argsort(descending=True, stable=True)[:limit])
+    return pairs.take(pairs.scores.argsort(descending=True, stable=True)[:limit])
 
 
 def central_region(low: Tensor, high: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,18 +102,18 @@ def length_gap(gap: Tensor, region: Tensor) -> Tensor:
 def snap_to_centres(guesses: Tensor, labels: Tensor, centres: Corners) -> Tensor:
     """For each guess (2, K) the nearest centre of its class; NaN, which never matches, if none."""
     snapped = []
-    for rows in chunks(len(labels), len(centres.label)):
+    for rows in chunk_slices(len(labels), len(centres.label)):
         distance = (guesses[:, rows, None] - centres.place[:, None]).square().sum(0)
         unfit = (labels[rows, None] != centres.label) | (centres.score <= 0)
         nearest, index = distance.masked_fill(unfit, torch.inf).min(1)
-        snapped.append(pick(centres.place, index).masked_fill(nearest.isinf(), torch.nan))
+        snapped.append(take_columns(centres.place, index).masked_fill(nearest.isinf(), torch.nan))
     return torch.cat(snapped, 1)
 
 
 def best_centre_within(low: Tensor, high: Tensor, labels: Tensor, centres: Corners) -> Tensor:
     """The best score among the centres of each region's class that lie in it; 0 if none does."""
     best = [centres.score[:0]]
-    for rows in chunks(len(labels), len(centres.label)):
+    for rows in chunk_slices(len(labels), len(centres.label)):
         fits = is_within(centres.place[:, None], low[:, rows, None], high[:, rows, None])
         best.append((centres.score * (fits & (labels[rows, None] == centres.label))).amax(1))
     return torch.cat(best)

@@ -13,14 +13,14 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.export.graphs import CornerGraph, Graph
+from mmdet_ext.apis.export.graphs import CornerGraph, Graph
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.decoding import finish
 from mmdet_ext.models.frame import Frame
 from mmdet_ext.models.nms import suppress
 
 OPSET = 17
-OUTPUTS = Detections._fields
+OUTPUTS = ("boxes", "scores", "labels")
 
 # A standard operator that torch's exporter does not map.
 torch.onnx.register_custom_op_symbolic("aten::sinh", lambda graph, x: graph.op("Sinh", x), OPSET)

@@ -13,7 +13,7 @@ import torchvision
 from torch import Tensor, nn
 
 from mmdet_ext.errors import UserError
-from mmdet_ext.functional.corner_matching import could_pair
+from mmdet_ext.functional.corner.matching import could_pair
 from mmdet_ext.functional.dense.maps import by_prior
 from mmdet_ext.functional.dense.pyramid import Places
 from mmdet_ext.functional.detections import Detections
@@ -54,12 +54,12 @@ class Graph(nn.Module):
         size = _extent(image)
         found = self.candidates(self._as_batch(image), size, size * 0 if border is None else border)
         if self.suppresses:
-            boxes = found.boxes
+            boxes = found.bboxes
             if not self.nms.get("class_agnostic"):
                 boxes = set_classes_apart(boxes, found.labels)
             kept = torchvision.ops.nms(boxes, found.scores, self.nms["iou_threshold"])
-            found = found.at(kept[: self.limit] if self.limit > 0 else kept)
-        return tuple(found.at((found.scores > 0).nonzero()[:, 0]))
+            found = found.take(kept[: self.limit] if self.limit > 0 else kept)
+        return tuple(found.take((found.scores > 0).nonzero()[:, 0]))
 
     def _as_batch(self, image: Tensor) -> Tensor:
         settings = self.model.data_preprocessor
@@ -141,7 +141,7 @@ class CornerGraph(Graph):
         possible = could_pair(corners["tl"], corners["br"], slice(None)).flatten()
         scores = torch.where(possible & accepted & (scores > settings.least_score), scores, 0)
         pairs = Detections(torch.cat([first.place, second.place]).T, scores, first.label)
-        return pairs.at(scores.topk(min(settings.max_pairs, len(every))).indices)
+        return pairs.take(scores.topk(min(settings.max_pairs, len(every))).indices)
 
 
 def graph_of(model: Any) -> Graph:

@@ -1,0 +1,1 @@
+"""Comparing with stock, explaining a config, and the experiments of the papers."""

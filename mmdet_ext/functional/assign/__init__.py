@@ -1,0 +1,1 @@
+"""ATSS without the priors x boxes matrix: the nearest priors, and the rule on them."""

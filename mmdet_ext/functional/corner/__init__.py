@@ -1,0 +1,1 @@
+"""CentripetalNet: the targets of its maps, and pairing corners into boxes."""
