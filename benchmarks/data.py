@@ -65,8 +65,8 @@ def predictions(root: Path, masks: bool) -> list[dict]:
     """100 detections for an image: its boxes, moved at random, a third with another class."""
     split, samples = read_source(root).splits["val"], []
     for id_, image in enumerate(split.images):
-        own = split.image == id_
-        boxes, labels = torch.tensor(split.boxes[own]).float(), torch.tensor(split.label[own])
+        own = split.img_inds == id_
+        boxes, labels = torch.tensor(split.bboxes[own]).float(), torch.tensor(split.labels[own])
         pick = torch.randint(max(len(boxes), 1), (100 * bool(len(boxes)),))
         boxes = boxes[pick] + 5 * torch.rand(len(pick), 4).cumsum(1)
         labels = torch.where(

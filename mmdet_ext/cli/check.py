@@ -32,16 +32,16 @@ def describe(splits: Mapping[str, Split]) -> None:
             (
                 name,
                 len(split.images),
-                len(split.boxes),
-                int(np.bincount(split.image, minlength=1).max()),
-                _spread(split.extents()),
-                _spread(split.boxes[:, 2:] - split.boxes[:, :2]),
+                len(split.bboxes),
+                int(np.bincount(split.img_inds, minlength=1).max()),
+                _spread(split.img_sizes()),
+                _spread(split.bboxes[:, 2:] - split.bboxes[:, :2]),
             )
             for name, split in splits.items()
         ],
     )
     counts = [
-        dict(zip(s.classes, np.bincount(s.label, minlength=len(s.classes)).tolist(), strict=True))
+        dict(zip(s.classes, np.bincount(s.labels, minlength=len(s.classes)).tolist(), strict=True))
         for s in splits.values()
     ]
     classes = dict.fromkeys(name for some in counts for name in some)

@@ -67,13 +67,15 @@ class Plan(NamedTuple):
 
 def make_plan(source: Source, corners: bool, gpu: bool) -> Plan:
     train = source.splits["train"]
-    extents = train.extents()
+    extents = train.img_sizes()
     long, short = np.median(extents.max(1)), np.median(extents.min(1))
-    sides = np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1))
-    small = np.percentile(sides / extents.max(1)[train.image], 10)  # as a share of the longer side
+    sides = np.sqrt((train.bboxes[:, 2:] - train.bboxes[:, :2]).prod(1))
+    small = np.percentile(
+        sides / extents.max(1)[train.img_inds], 10
+    )  # as a share of the longer side
     usual = 800 if gpu else 320
     side = max(min(long, np.clip(SMALL_BOX / small, usual, 2 * usual)), 128)
-    most = max(np.bincount(split.image, minlength=1).max() for split in source.splits.values())
+    most = max(np.bincount(split.img_inds, minlength=1).max() for split in source.splits.values())
     images_seen = (2500 if corners else 1600) * (15 if gpu else 1)
     return Plan(
         scale=(round(side), max(round(side * short / long), 32)),

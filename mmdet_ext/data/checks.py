@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmdet_ext.data.coco import parse_mask
+from mmdet_ext.data.masks import parse_mask
 from mmdet_ext.data.records import Problem, Split
 
 SLACK = 1.0  # pixels by which tools round a box past the edge
@@ -14,10 +14,10 @@ SLACK = 1.0  # pixels by which tools round a box past the edge
 
 def wrong_convention(split: Split) -> list[Problem]:
     """Whether a COCO file's four numbers are something else than x, y, width, height."""
-    extent = split.extents()[split.image]
-    first, second = split.boxes[:, :2], split.boxes[:, 2:] - split.boxes[:, :2]
-    sound = (second > 0).all(1) & np.isfinite(split.boxes).all(1)
-    first, second, extent, area = first[sound], second[sound], extent[sound], split.area[sound]
+    extent = split.img_sizes()[split.img_inds]
+    first, second = split.bboxes[:, :2], split.bboxes[:, 2:] - split.bboxes[:, :2]
+    sound = (second > 0).all(1) & np.isfinite(split.bboxes).all(1)
+    first, second, extent, area = first[sound], second[sound], extent[sound], split.areas[sound]
     if not len(first):
         return []
 
@@ -52,26 +52,26 @@ def clean_boxes(split: Split) -> Split:
         if which.any():
             problems.append(Problem(split.file, text, split.named(which), **severity))
 
-    boxes = split.boxes.clip(0, np.tile(split.extents()[split.image], 2))
-    sized = np.isfinite(split.boxes).all(1) & (split.boxes[:, 2:] > split.boxes[:, :2]).all(1)
+    boxes = split.bboxes.clip(0, np.tile(split.img_sizes()[split.img_inds], 2))
+    sized = np.isfinite(split.bboxes).all(1) & (split.bboxes[:, 2:] > split.bboxes[:, :2]).all(1)
     kept = sized & (boxes[:, 2:] > boxes[:, :2]).all(1)
     note("boxes that are empty, negative or not numbers, left out", ~sized)
     note("boxes outside their image, left out", sized & ~kept)
     with np.errstate(invalid="ignore"):
-        note("boxes past the edge, clipped", kept & (abs(boxes - split.boxes) > SLACK).any(1))
+        note("boxes past the edge, clipped", kept & (abs(boxes - split.bboxes) > SLACK).any(1))
         # A mask's area is at most its box's, give or take a pixel on each side.
-        true = (split.area > 0) & (
-            split.area <= (split.boxes[:, 2:] - split.boxes[:, :2] + 2).prod(1)
+        true = (split.areas > 0) & (
+            split.areas <= (split.bboxes[:, 2:] - split.bboxes[:, :2] + 2).prod(1)
         )
     note("areas that are missing or impossible, worked out anew", kept & ~true, trips_stock=True)
-    order = np.lexsort((boxes.sum(1) + boxes[:, 0] * np.pi + boxes[:, 1] * np.e, split.image))
+    order = np.lexsort((boxes.sum(1) + boxes[:, 0] * np.pi + boxes[:, 1] * np.e, split.img_inds))
     a, b = order[1:], order[:-1]
     twice = np.zeros_like(kept)
-    twice[a] = (split.image[a] == split.image[b]) & (split.label[a] == split.label[b])
+    twice[a] = (split.img_inds[a] == split.img_inds[b]) & (split.labels[a] == split.labels[b])
     twice[a] &= (boxes[a] == boxes[b]).all(1)
     note("boxes that appear twice, kept", kept & twice)
-    area = np.where(true, split.area, np.nan)
-    return replace(split, boxes=boxes, area=area, problems=problems).objects(kept)
+    area = np.where(true, split.areas, np.nan)
+    return replace(split, bboxes=boxes, areas=area, problems=problems).objects(kept)
 
 
 def missing_masks(split: Split) -> list[Problem]:

@@ -137,22 +137,13 @@ def read_coco(path: str, folder: Folder) -> Split | None:
             )
             for i in file.images
         ],
-        image=image,
-        label=label[category],
-        boxes=boxes,
+        img_inds=image,
+        labels=label[category],
+        bboxes=boxes,
         crowd=np.array([bool(a.iscrowd or a.ignore) for a in objects], bool),
-        area=np.array([a.area for a in objects], float),
+        areas=np.array([a.area for a in objects], float),
         ids=objects_array(ids),
         masks=objects_array([a.segmentation for a in objects]),
         problems=problems,
     )
     return split.objects((image >= 0) & (category >= 0))
-
-
-def parse_mask(raw: Any) -> list | dict | None:
-    """An RLE, or the polygons that have at least three points; None if there is neither."""
-    mask = msgspec.json.decode(raw)
-    if isinstance(mask, dict):
-        return mask if mask.get("counts") and mask.get("size") else None
-    polygons = mask if isinstance(mask, list) else []
-    return [p for p in polygons if isinstance(p, list) and len(p) >= 6 and len(p) % 2 == 0] or None

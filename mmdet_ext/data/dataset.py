@@ -7,8 +7,8 @@ from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 
 from mmdet_ext.data import checks
-from mmdet_ext.data.coco import parse_mask
 from mmdet_ext.data.images import image_problems, missing_images
+from mmdet_ext.data.masks import outline, parse_mask
 from mmdet_ext.data.records import DataError, Split
 from mmdet_ext.data.source import read_source, refuse
 
@@ -22,11 +22,6 @@ def load_split(
     if split not in found.splits:
         raise DataError(f"{source} has the splits {list(found.splits)}, but no {split!r}.")
     return found.splits[split], [list(classes).index(name) for name in found.classes]
-
-
-def outline(box: Sequence[float]) -> list[list[float]]:
-    x1, y1, x2, y2 = box
-    return [[x1, y1, x2, y1, x2, y2, x1, y2]]
 
 
 @DATASETS.register_module(force=True)
@@ -62,7 +57,7 @@ class FolderDataset(BaseDetDataset):
             )
             for id_, image in enumerate(split.images)
         ]
-        columns = split.image, split.boxes, split.label, split.crowd, split.masks
+        columns = split.img_inds, split.bboxes, split.labels, split.crowd, split.masks
         for image, box, label, crowd, mask in zip(*(c.tolist() for c in columns), strict=True):
             instance = dict(bbox=box, bbox_label=labels[label], ignore_flag=int(crowd))
             if masked:  # a crowd may lack one: only its box is used

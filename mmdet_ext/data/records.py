@@ -40,31 +40,31 @@ class Split:
     file: str
     classes: list[str]
     images: list[Image]
-    image: np.ndarray  # (N,) indices into images
-    label: np.ndarray  # (N,) indices into classes
-    boxes: np.ndarray  # (N, 4) x1, y1, x2, y2
+    img_inds: np.ndarray  # (N,) indices into images
+    labels: np.ndarray  # (N,) indices into classes
+    bboxes: np.ndarray  # (N, 4) x1, y1, x2, y2
     crowd: np.ndarray  # (N,)
-    area: np.ndarray  # (N,) NaN where the file gives none that can be true
+    areas: np.ndarray  # (N,) NaN where the file gives none that can be true
     ids: np.ndarray  # (N,) objects: how the file names each
     masks: np.ndarray  # (N,) objects: the JSON of a COCO segmentation, not yet parsed
     sizes_from_images: bool = False  # the annotations do not state them
     problems: list[Problem] = field(default_factory=list)
 
     def objects(self, keep: np.ndarray) -> "Split":
-        columns = ("image", "label", "boxes", "crowd", "area", "ids", "masks")
+        columns = ("img_inds", "labels", "bboxes", "crowd", "areas", "ids", "masks")
         return replace(self, **{name: getattr(self, name)[keep] for name in columns})
 
     def only_images(self, keep: np.ndarray) -> "Split":
-        part = self.objects(keep[self.image])
+        part = self.objects(keep[self.img_inds])
         images = [image for image, kept in zip(self.images, keep, strict=True) if kept]
-        return replace(part, images=images, image=(keep.cumsum() - 1)[part.image])
+        return replace(part, images=images, img_inds=(keep.cumsum() - 1)[part.img_inds])
 
-    def extents(self) -> np.ndarray:
+    def img_sizes(self) -> np.ndarray:
         """The width and height of each image."""
         return np.array([image[2:] for image in self.images], float).reshape(-1, 2)
 
     def named(self, which: np.ndarray) -> list[str]:
-        pairs = zip(self.ids[which], self.image[which], strict=True)
+        pairs = zip(self.ids[which], self.img_inds[which], strict=True)
         return [f"{id_} in {self.images[image].name}" for id_, image in pairs]
 
 

@@ -77,7 +77,7 @@ def _hold_out(split: Split, seed: int) -> tuple[Split, Split]:
     keys = [zlib.crc32("/".join(parts_of(image.name)).encode()) for image in split.images]
     draw = np.array([np.random.default_rng([seed, key]).random() for key in keys])
     held = draw < VAL_SHARE
-    if labelled := sorted(set(split.image.tolist()), key=draw.__getitem__):
+    if labelled := sorted(set(split.img_inds.tolist()), key=draw.__getitem__):
         held[labelled[0]], held[labelled[-1]] = True, False
     return split.only_images(~held), split.only_images(held)
 
@@ -116,14 +116,14 @@ def read_source(data: str | Path, seed: int = 0) -> Source:
     classes = list(dict.fromkeys(name for split in splits.values() for name in split.classes))
     for kind, split in splits.items():
         labels = np.array([classes.index(name) for name in split.classes], int)
-        splits[kind] = replace(split, classes=classes, label=labels[split.label])
+        splits[kind] = replace(split, classes=classes, labels=labels[split.labels])
     problems += _across_splits(str(path), classes, splits)
     return Source(format_, classes, splits, made_split, problems)
 
 
 def _across_splits(file: str, classes: list[str], splits: dict[str, Split]) -> list[Problem]:
     train, val = splits["train"], splits["val"]
-    unlearned = [classes[label] for label in np.setdiff1d(val.label, train.label)]
+    unlearned = [classes[label] for label in np.setdiff1d(val.labels, train.labels)]
     shared = {image.path for image in train.images} & {image.path for image in val.images}
     empty = [kind for kind in ("train", "val") if splits[kind].crowd.all()]
     problems = [

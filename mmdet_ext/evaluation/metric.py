@@ -13,8 +13,8 @@ from mmengine.evaluator import BaseMetric
 from pycocotools import mask as rle
 
 from mmdet_ext.data import checks
-from mmdet_ext.data.coco import parse_mask
-from mmdet_ext.data.dataset import load_split, outline
+from mmdet_ext.data.dataset import load_split
+from mmdet_ext.data.masks import outline, parse_mask
 from mmdet_ext.data.records import Split
 from mmdet_ext.data.source import refuse
 
@@ -63,7 +63,7 @@ def _mask_area(mask: Any, height: int, width: int) -> float:
 def as_coco(split: Split, labels: Sequence[int], with_masks: bool) -> COCO:
     """The ground truth, numbered as ``FolderDataset`` and ``coco_results`` number it."""
     annotations: list[dict[str, Any]] = []
-    columns = split.image, split.boxes, split.label, split.crowd, split.area, split.masks
+    columns = split.img_inds, split.bboxes, split.labels, split.crowd, split.areas, split.masks
     for image, box, label, crowd, area, raw in zip(*(c.tolist() for c in columns), strict=True):
         x, y, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
         mask = parse_mask(raw) if with_masks or math.isnan(area) else None
