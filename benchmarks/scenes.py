@@ -78,6 +78,21 @@ def random_scene(shape: tuple[int, int], count: int, seed: int = 0, classes: int
     return Scene(shape, torch.cat([corner, corner + size], 1), labels, torch.zeros(0, 4))
 
 
+def generated_scenes(count: int) -> list[Scene]:
+    """A stand-in for COCO: several shapes, from no box to 60, and a crowd in every tenth image."""
+    shapes = [(480, 640), (640, 427), (375, 500)]
+    box_counts = [8, 1, 3, 20, 2, 5, 0, 12, 4, 60, 7]
+    scenes = []
+    for seed in range(count):
+        shape = shapes[seed % len(shapes)]
+        scene = random_scene(shape, box_counts[seed % len(box_counts)], seed)
+        if seed % 10 == 0:
+            crowd = torch.tensor([[0.1, 0.2, 0.7, 0.6]]) * torch.tensor(shape[::-1] * 2)
+            scene = scene._replace(crowds=crowd)
+        scenes.append(scene)
+    return scenes
+
+
 def map_sizes(shape: tuple[int, int], strides=STRIDES) -> list[tuple[int, int]]:
     return [(math.ceil(shape[0] / stride), math.ceil(shape[1] / stride)) for stride in strides]
 

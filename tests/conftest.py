@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from mmengine.registry import init_default_scope
 
 import mmdet_ext  # noqa: F401
+from benchmarks.scenes import generated_scenes, read_scenes
 from tests.support import ROOT
 
 settings.register_profile(
@@ -32,6 +33,14 @@ def data():
     if not path.exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no sample data at {path}")
     return path
+
+
+@pytest.fixture(scope="session", params=["generated", "coco"])
+def scenes(request):
+    """The boxes of 500 images: generated ones in every clone, and COCO's where they exist."""
+    if request.param == "generated":
+        return generated_scenes(500)
+    return read_scenes(request.getfixturevalue("data") / "coco/instances_val2017_subset.json")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -13,7 +13,8 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.apis.export.graphs import CornerGraph, Graph
+from mmdet_ext.apis.export.corner import CornerGraph
+from mmdet_ext.apis.export.graph import Graph
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.decoding import finish
 from mmdet_ext.models.frame import Frame
