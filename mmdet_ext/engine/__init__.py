@@ -1,7 +1,14 @@
 """What a long run needs of mmengine's runner: whole checkpoints, a stop on NaN, CPU processes."""
 
+from mmdet_ext.engine.channels_last_hook import ChannelsLastHook
 from mmdet_ext.engine.checkpoint_hook import CheckpointHook
 from mmdet_ext.engine.precision import Bfloat16OptimWrapper, FiniteLossHook
 from mmdet_ext.engine.runner import AnyDeviceRunner
 
-__all__ = ["AnyDeviceRunner", "Bfloat16OptimWrapper", "CheckpointHook", "FiniteLossHook"]
+__all__ = [
+    "AnyDeviceRunner",
+    "Bfloat16OptimWrapper",
+    "ChannelsLastHook",
+    "CheckpointHook",
+    "FiniteLossHook",
+]

@@ -3,7 +3,6 @@
 from mmdet.registry import MODELS
 
 from mmdet_ext.models.atss_assigner import ATSSAssigner
-from mmdet_ext.models.channels_last import ChannelsLastHook
 from mmdet_ext.models.corner.detector import CornerNet
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.dense.heads import ATSSHead, FCOSHead, RetinaHead
@@ -17,7 +16,6 @@ __all__ = [
     "ATSSAssigner",
     "ATSSHead",
     "CentripetalHead",
-    "ChannelsLastHook",
     "CornerNet",
     "CrossStarDeformConv",
     "FCOSHead",

@@ -1,32 +1,142 @@
-"""A hook that stores a model's convolutions in the layout that their kernels work in."""
+"""Storing a model in the channels-last layout, in which convolutions are faster.
+
+Each layer hands the layout on to the next, and some take it for the usual one: mmcv's operators
+then compute wrong values, and ``Tensor.view`` raises. So a model is changed only if every one of
+its layers is known to take it.
+"""
 
 import torch
-from mmdet.registry import HOOKS
-from mmengine.hooks import Hook
-from mmengine.runner import Runner
+from mmcv import cnn
+from mmdet.models import backbones, dense_heads, detectors, layers, losses
+from mmdet.models.backbones import hourglass, resnet, resnext
+from mmdet.models.data_preprocessors import DetDataPreprocessor
+from mmdet.models.necks import FPN
+from mmdet.models.roi_heads import FCNMaskHead
+from mmengine import model as mmengine_model
+from mmengine.model.utils import _BatchNormXd
 from torch import nn
 
+# Exact types: a subclass may compute in another way. This package's own layers need no entry.
+_KNOWN_TYPES: set[type] = {
+    # torch
+    nn.Conv2d,
+    nn.ConvTranspose2d,
+    nn.BatchNorm2d,
+    nn.SyncBatchNorm,
+    nn.GroupNorm,
+    nn.ReLU,
+    nn.ReLU6,
+    nn.LeakyReLU,
+    nn.SiLU,
+    nn.GELU,
+    nn.Hardswish,
+    nn.Sigmoid,
+    nn.MaxPool2d,
+    nn.AvgPool2d,
+    nn.Upsample,
+    nn.Identity,
+    nn.Sequential,
+    nn.ModuleList,
+    nn.ModuleDict,
+    # mmengine and mmcv
+    mmengine_model.Sequential,
+    mmengine_model.ModuleList,
+    _BatchNormXd,  # what SyncBatchNorm becomes in a single process
+    cnn.ConvModule,
+    cnn.DepthwiseSeparableConvModule,
+    cnn.ConvTranspose2d,
+    cnn.Conv2d,
+    cnn.Scale,
+    # mmdet
+    DetDataPreprocessor,
+    detectors.SingleStageDetector,
+    detectors.RetinaNet,
+    detectors.FCOS,
+    detectors.ATSS,
+    backbones.ResNet,
+    backbones.ResNetV1d,
+    backbones.ResNeXt,
+    backbones.HourglassNet,
+    resnet.BasicBlock,
+    resnet.Bottleneck,
+    resnext.Bottleneck,
+    hourglass.HourglassModule,
+    layers.ResLayer,
+    FPN,
+    dense_heads.RetinaHead,
+    dense_heads.FCOSHead,
+    dense_heads.ATSSHead,
+    FCNMaskHead,
+    losses.AssociativeEmbeddingLoss,
+    losses.CrossEntropyLoss,
+    losses.FocalLoss,
+    losses.GaussianFocalLoss,
+    losses.QualityFocalLoss,
+    losses.VarifocalLoss,
+    losses.L1Loss,
+    losses.SmoothL1Loss,
+    losses.IoULoss,
+    losses.GIoULoss,
+    losses.DIoULoss,
+    losses.CIoULoss,
+}
 
-def suits_channels_last(model: nn.Module) -> bool:
-    """False with a strided 1x1 convolution from under 16 channels.
+# The hooks that are handed a layer's tensors. torch also keeps each kind for all layers at once.
+_HOOK_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
-    In that layout its backward pass crashes the process on a CPU with AVX-512 (torch 2.14).
+
+def allow_channels_last(layer_type: type[nn.Module]) -> type[nn.Module]:
+    """Declare that a type of layer gives the same values in the channels-last layout.
+
+    This covers the type's own code, and neither its subclasses nor the layers inside it.
+
+    Args:
+        layer_type: A subclass of ``nn.Module``.
+
+    Returns:
+        The same type, so that this also serves as a class decorator.
     """
-    return not any(
-        conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.in_channels < 16
-        for conv in model.modules()
-        if isinstance(conv, nn.Conv2d)
-    )
+    _KNOWN_TYPES.add(layer_type)
+    return layer_type
+
+
+def suits_channels_last(module: nn.Module) -> bool:
+    """Whether the module and everything in it is known to take the channels-last layout."""
+    if any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOK_KINDS):
+        return False
+    return all(_is_known(layer) and not _crashes(layer) for layer in module.modules())
 
 
 def use_channels_last(model: nn.Module) -> None:
+    """Store the model's weights channels-last if that suits it. Its values are kept."""
     if suits_channels_last(model):
         model.to(memory_format=torch.channels_last)
 
 
-@HOOKS.register_module(force=True)
-class ChannelsLastHook(Hook):
-    """Saves a CPU from reordering every map and weight at each convolution. Values are kept."""
+def _is_known(layer: nn.Module) -> bool:
+    layer_type = type(layer)
+    if layer_type not in _KNOWN_TYPES and not layer_type.__module__.startswith("mmdet_ext."):
+        return False
+    has_hooks = any(getattr(layer, kind) for kind in _HOOK_KINDS)
+    return not has_hooks and not _is_patched(layer)
 
-    def before_run(self, runner: Runner) -> None:
-        use_channels_last(runner.model)
+
+def _is_patched(layer: nn.Module) -> bool:
+    """Whether a method was replaced on this one layer, or ``forward`` on its class."""
+    layer_type = type(layer)
+    for name, value in vars(layer).items():
+        if callable(value) and callable(getattr(layer_type, name, None)):
+            return True
+    # A wrapper copies a function's __module__, but not the globals of the place that defined it.
+    defined_in = getattr(layer_type.forward, "__globals__", {}).get("__name__")
+    return all(base.__module__ != defined_in for base in layer_type.__mro__)
+
+
+def _crashes(layer: nn.Module) -> bool:
+    """Whether it is a strided 1x1 convolution from under 16 channels.
+
+    In that layout its backward pass crashes the process on a CPU with AVX-512 (torch 2.14).
+    """
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 16
