@@ -8,7 +8,7 @@ import mmcv
 
 from mmdet_ext.cli.console import console, new_folder, unused_path, with_progress
 from mmdet_ext.data.records import DataError
-from mmdet_ext.evaluation.metric import coco_results
+from mmdet_ext.evaluation.results import coco_results
 from mmdet_ext.predict import Detector, Prediction, image_files
 from mmdet_ext.viz import draw_detections
 

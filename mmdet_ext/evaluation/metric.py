@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-import cv2
 import msgspec
-import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
@@ -17,42 +16,15 @@ from mmdet_ext.data.dataset import load_split
 from mmdet_ext.data.masks import outline, parse_mask
 from mmdet_ext.data.records import Split
 from mmdet_ext.data.source import refuse
+from mmdet_ext.evaluation.results import coco_results
 
-NAMES = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
-
-
-def coco_results(found: Any, image_id: Any) -> list[dict[str, Any]]:
-    """One image's detections as COCO results; a ``category_id`` is the label plus one."""
-    boxes = found["bboxes"].double().cpu().numpy().copy()
-    boxes[:, 2:] -= boxes[:, :2]
-    rows = zip(
-        boxes.tolist(), found["scores"].tolist(), (found["labels"] + 1).tolist(), strict=True
-    )
-    results = [dict(image_id=image_id, category_id=c, bbox=box, score=s) for box, s, c in rows]
-    if "masks" in found:
-        for result, mask in zip(results, found["masks"].cpu().numpy().view(np.uint8), strict=True):
-            result["segmentation"] = _encode(mask)
-    return results
-
-
-def _encode(pixels: np.ndarray) -> dict[str, Any]:
-    """COCO's run lengths, column by column. Only the mask's own box is transposed."""
-    height, width = pixels.shape
-    left, top, columns, rows = cv2.boundingRect(pixels)
-    box = cv2.transpose(pixels[top : top + max(rows, 1), left : left + max(columns, 1)])
-    line = cv2.copyMakeBorder(box, 0, 0, 1, 1, cv2.BORDER_CONSTANT).ravel()
-    x, y = np.divmod((line[1:] != line[:-1]).nonzero()[0], rows + 2)
-    edges = (x + left) * height + y + top
-    if rows == height:  # a run that goes on in the next column has no edge there
-        edges, times = np.unique(edges, return_counts=True)
-        edges = edges[times == 1]
-    bounds = np.concatenate([[0], edges[edges < pixels.size], [pixels.size]])
-    counts = bounds[1:] - bounds[:-1]
-    encoded = rle.frPyObjects(dict(size=[height, width], counts=counts), height, width)
-    return dict(size=encoded["size"], counts=encoded["counts"].decode())
+AP_NAMES = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")  # as COCOeval.stats begins
+COCO_MAX_DETS = 100
+ALL_AREAS = 0  # the index of that range of areas in COCOeval's results
 
 
 def _mask_area(mask: Any, height: int, width: int) -> float:
+    """The pixels in a COCO mask: polygons, plain run lengths or compressed ones."""
     if isinstance(mask, list):
         mask = rle.merge(rle.frPyObjects(mask, height, width))
     elif isinstance(mask["counts"], list):
@@ -60,26 +32,53 @@ def _mask_area(mask: Any, height: int, width: int) -> float:
     return float(rle.area(mask))
 
 
+def _annotation(split: Split, ind: int, labels: Sequence[int], with_masks: bool) -> dict[str, Any]:
+    """One object of the split as a COCO annotation."""
+    img_ind = int(split.img_inds[ind])
+    bbox = split.bboxes[ind].tolist()
+    x1, y1, x2, y2 = bbox
+    area = float(split.areas[ind])
+    mask = parse_mask(split.masks[ind]) if with_masks or math.isnan(area) else None
+    if math.isnan(area):  # the file gave none that can be trusted
+        image = split.images[img_ind]
+        area = _mask_area(mask, image.height, image.width) if mask else (x2 - x1) * (y2 - y1)
+    annotation = dict(
+        id=ind + 1,  # COCOeval takes 0 for "not matched"
+        image_id=img_ind,
+        category_id=labels[split.labels[ind]] + 1,
+        bbox=[x1, y1, x2 - x1, y2 - y1],
+        area=area,
+        iscrowd=int(split.crowd[ind]),
+    )
+    if with_masks:
+        annotation["segmentation"] = mask or outline(bbox)
+    return annotation
+
+
 def as_coco(split: Split, labels: Sequence[int], with_masks: bool) -> COCO:
     """The ground truth, numbered as ``FolderDataset`` and ``coco_results`` number it."""
-    annotations: list[dict[str, Any]] = []
-    columns = split.img_inds, split.bboxes, split.labels, split.crowd, split.areas, split.masks
-    for image, box, label, crowd, area, raw in zip(*(c.tolist() for c in columns), strict=True):
-        x, y, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
-        mask = parse_mask(raw) if with_masks or math.isnan(area) else None
-        if math.isnan(area):
-            shape = split.images[image].height, split.images[image].width
-            area = _mask_area(mask, *shape) if mask else width * height
-        annotation = dict(id=len(annotations) + 1, image_id=image, category_id=labels[label] + 1)
-        annotation |= dict(bbox=[x, y, width, height], area=area, iscrowd=int(crowd))
-        annotations.append(
-            annotation | (dict(segmentation=mask or outline(box)) if with_masks else {})
-        )
+    annotations = [_annotation(split, ind, labels, with_masks) for ind in range(len(split.bboxes))]
     images = [
-        dict(id=i, width=image.width, height=image.height) for i, image in enumerate(split.images)
+        dict(id=img_ind, width=image.width, height=image.height)
+        for img_ind, image in enumerate(split.images)
     ]
     categories = [dict(id=label + 1) for label in labels]
     return COCO(dict(images=images, annotations=annotations, categories=categories))
+
+
+def _evaluate(coco_gt: COCO, encoded_results: Sequence[bytes], iou_type: str) -> COCOeval_faster:
+    """Run the evaluator on each image's results, for ``bbox`` or ``segm``."""
+    results_per_img = [msgspec.json.decode(encoded) for encoded in encoded_results]
+    results = [result for img_results in results_per_img for result in img_results]
+    # loadRes takes a detection's area from its box if it has one, and else from its mask.
+    unused_key = "segmentation" if iou_type == "bbox" else "bbox"
+    for result in results:
+        result.pop(unused_key, None)
+    coco_eval = COCOeval_faster(coco_gt, coco_gt.loadRes(results), iou_type)
+    most_in_an_image = max(len(img_results) for img_results in results_per_img)
+    coco_eval.params.maxDets = [max(COCO_MAX_DETS, most_in_an_image)]
+    coco_eval.run()
+    return coco_eval
 
 
 @METRICS.register_module(force=True)
@@ -90,9 +89,14 @@ class FastCocoMetric(BaseMetric):
     ``max_per_img`` is the one limit; up to 100 the two agree.
 
     Args:
-        source, split, seed: As in the data set.
+        source: The data set's folder, or its one COCO file.
+        split: ``train``, ``val`` or ``test``.
+        seed: The data set's seed, by which a folder without a val split is divided.
         metric: ``bbox``, ``segm``, or a list of them.
-        classwise: Also give each class's AP, as ``bbox_AP_<class>``.
+        classwise: Whether to give each class's AP too, as ``bbox_AP_<class>``.
+        collect_device: Where the processes gather their results: ``cpu`` or ``gpu``.
+        prefix: What the names of the figures begin with, in place of ``coco``.
+        collect_dir: The folder through which results are gathered on the CPU.
     """
 
     default_prefix = "coco"
@@ -104,55 +108,69 @@ class FastCocoMetric(BaseMetric):
         seed: int = 0,
         metric: str | Sequence[str] = "bbox",
         classwise: bool = False,
-        **kwargs: Any,
+        collect_device: str = "cpu",
+        prefix: str | None = None,
+        collect_dir: str | None = None,
     ) -> None:
-        super().__init__(**kwargs)
-        self.source, self.split, self.seed, self.classwise = source, split, seed, classwise
-        self.kinds = [metric] if isinstance(metric, str) else list(metric)
-        if not set(self.kinds) <= {"bbox", "segm"}:
+        super().__init__(collect_device=collect_device, prefix=prefix, collect_dir=collect_dir)
+        self.source = source
+        self.split = split
+        self.seed = seed
+        self.classwise = classwise
+        self.metrics = [metric] if isinstance(metric, str) else list(metric)
+        if not set(self.metrics) <= {"bbox", "segm"}:
             raise ValueError(f"metric must be 'bbox', 'segm' or both, not {metric!r}.")
-        self.truth: tuple[Split, list[int]] | None = None
+
+    @cached_property
+    def _ground_truth(self) -> tuple[Split, list[int]]:
+        """The split and the label of each of its classes. It needs ``dataset_meta`` to be set."""
+        classes = self.dataset_meta["classes"]
+        gt_split, labels = load_split(self.source, self.split, self.seed, classes)
+        if "segm" in self.metrics:
+            refuse(checks.missing_masks(gt_split))
+        return gt_split, labels
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        if self.truth is None:
-            self.truth = load_split(
-                self.source, self.split, self.seed, self.dataset_meta["classes"]
-            )
-            refuse(checks.missing_masks(self.truth[0]) if "segm" in self.kinds else [])
+        """Keep the ``pred_instances`` of each data sample of a batch."""
         for sample in data_samples:
-            if "segm" in self.kinds and "masks" not in sample["pred_instances"]:
+            self._require_own_image(sample)
+            if "segm" in self.metrics and "masks" not in sample["pred_instances"]:
                 raise ValueError("metric has 'segm', but the model predicts no masks.")
-            paths = [
-                image.path
-                for image in self.truth[0].images[sample["img_id"] : sample["img_id"] + 1]
-            ]
-            if paths != [sample.get("img_path")]:
-                raise ValueError(
-                    f"{sample.get('img_path')} is not image {sample['img_id']} of the {self.split} "
-                    f"split of {self.source}. Give the metric the data set's source, split "
-                    "and seed."
-                )
-            # As JSON: mmengine would visit every number of a list of dicts, and pickle them.
             results = coco_results(sample["pred_instances"], sample["img_id"])
+            # As JSON: mmengine would visit every number of a list of dicts, and pickle them.
             self.results.append(msgspec.json.encode(results))
 
-    def compute_metrics(self, results: list[bytes]) -> dict[str, float]:
-        assert self.truth is not None
-        truth = as_coco(*self.truth, "segm" in self.kinds)
-        figures: dict[str, float] = {}
-        for kind in self.kinds:
-            images = [msgspec.json.decode(image) for image in results]
-            found = [result for image in images for result in image]
-            for result in found:  # loadRes takes the area from a box if there is one
-                result.pop("segmentation" if kind == "bbox" else "bbox", None)
-            evaluation = COCOeval_faster(truth, truth.loadRes(found), kind)
-            evaluation.params.maxDets = [max(100, *map(len, images))]
-            evaluation.run()
-            figures |= dict(
-                zip((f"{kind}_{name}" for name in NAMES), evaluation.stats, strict=False)
+    def _require_own_image(self, sample: dict) -> None:
+        """Refuse a sample whose id means another image in the metric's split."""
+        gt_split, _ = self._ground_truth
+        img_id = sample["img_id"]
+        img_path = sample.get("img_path")
+        if img_id not in range(len(gt_split.images)) or gt_split.images[img_id].path != img_path:
+            raise ValueError(
+                f"{img_path} is not image {img_id} of the {self.split} split of {self.source}. "
+                "Give the metric the data set's source, split and seed."
             )
+
+    def compute_metrics(self, results: list[bytes]) -> dict[str, float]:
+        """Evaluate what ``process`` kept.
+
+        Args:
+            results: Each image's COCO results, as JSON.
+
+        Returns:
+            ``bbox_mAP``, ``bbox_mAP_50`` and so on, rounded as ``CocoMetric`` does.
+        """
+        gt_split, labels = self._ground_truth
+        coco_gt = as_coco(gt_split, labels, with_masks="segm" in self.metrics)
+        figures: dict[str, float] = {}
+        for iou_type in self.metrics:
+            coco_eval = _evaluate(coco_gt, results, iou_type)
+            for name, ap in zip(AP_NAMES, coco_eval.stats, strict=False):
+                figures[f"{iou_type}_{name}"] = ap
             if self.classwise:
-                precision = evaluation.eval["precision"][:, :, :, 0, -1].mean((0, 1))
-                names = (f"{kind}_AP_{name}" for name in self.dataset_meta["classes"])
-                figures |= dict(zip(names, precision, strict=True))
+                # (IoU thresholds, recalls, classes), at the one limit of detections
+                precisions = coco_eval.eval["precision"][:, :, :, ALL_AREAS, -1]
+                class_aps = precisions.mean(axis=(0, 1))
+                for name, ap in zip(self.dataset_meta["classes"], class_aps, strict=True):
+                    figures[f"{iou_type}_AP_{name}"] = ap
         return {name: round(float(value), 3) for name, value in figures.items()}

@@ -13,7 +13,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmdet_ext.data.source import read_source
-from mmdet_ext.evaluation.metric import NAMES, coco_results
+from mmdet_ext.evaluation.metric import AP_NAMES
+from mmdet_ext.evaluation.results import coco_results
 from tests.folders import evaluate, perfect, put, with_stand_in_images
 
 
@@ -24,7 +25,7 @@ def as_train_and_val(file, root):
 
 
 @pytest.mark.parametrize("kind", ["bbox", "segm"])
-def test_the_same_figures_on_coco(data, tmp_path, kind):
+def test_the_figures_equal_pycocotools_on_coco(data, tmp_path, kind):
     coco = json.loads((data / "coco/instances_val2017_subset.json").read_text("utf-8"))
     coco["images"] = coco["images"][: 200 if kind == "bbox" else 25]
     ids = [image["id"] for image in coco["images"]]
@@ -50,7 +51,7 @@ def test_the_same_figures_on_coco(data, tmp_path, kind):
     theirs = COCOeval(truth, truth.loadRes(results), kind)
     theirs.evaluate(), theirs.accumulate(), theirs.summarize()
     assert 0.02 < ours[f"{kind}_mAP"] < 0.9
-    assert [ours[f"{kind}_{name}"] for name in NAMES] == np.round(theirs.stats[:6], 3).tolist()
+    assert [ours[f"{kind}_{name}"] for name in AP_NAMES] == np.round(theirs.stats[:6], 3).tolist()
 
 
 @given(arrays(bool, st.tuples(st.integers(1, 5), st.integers(1, 5))))
@@ -61,7 +62,7 @@ def test_masks_are_encoded_as_pycocotools_does(mask):
     assert result["segmentation"] == dict(size=theirs["size"], counts=theirs["counts"].decode())
 
 
-def test_d11_crowded_images_score_1(data, tmp_path):
+def test_a_perfect_prediction_scores_1_on_crowded_images(data, tmp_path):
     classes = as_train_and_val(data / "dense/nuclei.json", tmp_path)
     figures = evaluate(tmp_path, "val", classes, perfect, classwise=True)
     assert figures["bbox_mAP"] == figures["bbox_mAP_50"] == figures["bbox_AP_nucleus"] == 1
