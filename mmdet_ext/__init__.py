@@ -3,6 +3,7 @@
 import os
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from mmdet_ext.stack import require_stack
 
@@ -10,16 +11,48 @@ __version__ = "0.1.0"
 
 
 def config_path(name: str) -> str:
-    """Where a shipped config is, given its path under ``configs/``; for a config's ``_base_``."""
+    """Where a shipped config is, for a config's ``_base_``.
+
+    Args:
+        name: Its path under ``configs/``, such as ``atss/atss_r18_fpn_bccd.py``.
+
+    Returns:
+        Its absolute path.
+    """
     package = Path(__file__).parent
-    folder = next(p for p in (package / "configs", package.parent / "configs") if p.is_dir())
+    folder = package / "configs"
+    if not folder.is_dir():  # in a checkout, they lie beside the package
+        folder = package.parent / "configs"
     if not (folder / name).is_file():
         raise FileNotFoundError(f"mmdet_ext ships no config {name!r}. Its configs are in {folder}.")
     return str(folder / name)
 
 
+def use_in(config_variables: dict[str, Any]) -> None:
+    """Put a config in mmengine's lazy-import style on our classes.
+
+    Such a config imports stock's classes itself, and mmengine ignores its ``custom_imports``.
+    Make this its last line: ``__import__("mmdet_ext").use_in(globals())``.
+
+    Args:
+        config_variables: The config's ``globals()``, which are changed in place.
+    """
+    register()
+    from mmdet_ext.registry import name_replaced_types
+
+    for name, value in config_variables.items():
+        if not name.startswith("__"):
+            name_replaced_types(value)
+    # For the copy that mmengine saves in the work folder, which is in the plain style.
+    custom_imports = config_variables.setdefault("custom_imports", {})
+    imports = custom_imports.get("imports") or []
+    imports = [imports] if isinstance(imports, str) else list(imports)
+    custom_imports["imports"] = imports if __name__ in imports else [*imports, __name__]
+
+
 @cache
 def register() -> None:
+    """Register our classes and checkpoint loaders, once. Importing the package does this."""
     require_stack()
     from mmengine.logging import print_log
 
@@ -27,10 +60,15 @@ def register() -> None:
     from mmdet_ext.data import dataset, transforms  # noqa: F401
     from mmdet_ext.engine import checkpoints
     from mmdet_ext.evaluation import metric  # noqa: F401
-    from mmdet_ext.registry import REPLACED
+    from mmdet_ext.registry import REPLACED, share_with_other_scopes
 
+    share_with_other_scopes()
     checkpoints.register_loaders()
-    print_log(f"mmdet_ext {__version__} replaces mmdet's {', '.join(sorted(REPLACED))}", "current")
+    print_log(
+        f"mmdet_ext {__version__} replaces mmdet's {', '.join(sorted(REPLACED))} where a config "
+        "gives the name as a string. A config that imports mmdet's own class keeps that class.",
+        logger="current",
+    )
 
 
 # The command line puts this off: `check` needs no torch, and `doctor` must run on a broken stack.
