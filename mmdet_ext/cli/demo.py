@@ -11,7 +11,8 @@ from mmengine import Config
 
 from mmdet_ext.cli.predict import save_picture
 from mmdet_ext.data.shapes import CLASSES, write_shapes
-from mmdet_ext.predict import Detector, run_checkpoint
+from mmdet_ext.engine.run_files import run_checkpoint
+from mmdet_ext.predict import Detector
 
 PICTURES = 6
 

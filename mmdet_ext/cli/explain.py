@@ -16,6 +16,7 @@ from mmdet_ext import viz
 from mmdet_ext.apis.configs import build_records, inner_dataset, load_config
 from mmdet_ext.cli.console import console, new_folder, print_table, with_progress
 from mmdet_ext.data.records import DataError
+from mmdet_ext.engine.run_files import run_checkpoint, run_config
 from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.dense import selection
 from mmdet_ext.functional.dense.pyramid import Lattice, Pyramid
@@ -23,7 +24,6 @@ from mmdet_ext.functional.dense.targets import Positives, Sampling
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.dense import parts
 from mmdet_ext.models.dense.core import DenseCore
-from mmdet_ext.predict import run_checkpoint, run_config
 from mmdet_ext.viz.selection import draw_selection, draw_thresholds
 
 SIZES = (8, 16, 32, 96)  # the limits of the size classes: the root of a box's area, in the input

@@ -12,8 +12,9 @@ from rich.progress import Progress
 from mmdet_ext.apis.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.cli.predict import save_picture
+from mmdet_ext.engine.run_files import run_checkpoint
 from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
-from mmdet_ext.predict import Detector, run_checkpoint
+from mmdet_ext.predict import Detector
 from mmdet_ext.viz.curves import draw_class_ap, draw_curves
 
 SAMPLES = 6

@@ -70,7 +70,7 @@ def train(data: str, resume: bool, **options: Any) -> None:
     config = Path(data) if resume or data.endswith(".py") else checked_config(data, **options)
     mmdet_ext.register()
     from mmdet_ext.cli.report import train
-    from mmdet_ext.predict import run_config
+    from mmdet_ext.engine.run_files import run_config
 
     if resume:
         train(run_config(data), Path(data), resume=True)

@@ -3,6 +3,7 @@
 from mmdet_ext.engine.channels_last_hook import ChannelsLastHook
 from mmdet_ext.engine.checkpoint_hook import CheckpointHook
 from mmdet_ext.engine.precision import Bfloat16OptimWrapper, FiniteLossHook
+from mmdet_ext.engine.pretrained_hook import FilledBackboneHook
 from mmdet_ext.engine.runner import AnyDeviceRunner
 
 __all__ = [
@@ -10,5 +11,6 @@ __all__ = [
     "Bfloat16OptimWrapper",
     "ChannelsLastHook",
     "CheckpointHook",
+    "FilledBackboneHook",
     "FiniteLossHook",
 ]

@@ -1,73 +1,74 @@
-"""Checkpoint loaders that read mmengine's files without letting them run code.
+"""Reading checkpoints through mmengine's ``CheckpointLoader`` without letting them run code."""
 
-From 2.6 on, torch unpickles only tensors and listed types. mmengine's checkpoints hold a few more,
-so mmengine 0.10 cannot read its own, and later versions switch the protection off.
-"""
-
+import functools
 import os
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-from mmengine.dist import barrier, is_main_process
-from mmengine.logging import HistoryBuffer
-from mmengine.optim.scheduler import OneCycleParamScheduler
 from mmengine.runner import CheckpointLoader
-from mmengine.utils import digit_version
 
-# Python pickles a function of a class as getattr(class, name). These are the ones mmengine stores.
-STORED_FUNCTIONS = {
-    HistoryBuffer: ("min", "max", "mean", "current"),
-    OneCycleParamScheduler: ("_annealing_cos", "_annealing_linear"),
-}
+from mmdet_ext.engine.safe_types import TORCH_RESTRICTS_TYPES, allow_safe_types
+from mmdet_ext.engine.stored_config import mark_signed_distances
+from mmdet_ext.errors import UserError
 
+Loader = Callable[..., Any]
 
-def _stored_function(owner: object, name: str) -> Any:
-    """Stands in for ``getattr``, which would hand a checkpoint any function in the process."""
-    if not (isinstance(owner, type) and name in STORED_FUNCTIONS.get(owner, ())):
-        raise ValueError(f"The checkpoint asks for {name!r} of {owner!r}, which could run code.")
-    return getattr(owner, name)
+# torch's own two switches. The first overrides what the caller of torch.load asks for.
+RESTRICT_SWITCH = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+TRUST_SWITCH = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
+SWITCHED_ON = ("1", "y", "yes", "true")
 
 
-def _safe_globals() -> list[Any]:
-    builders = (np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0])
-    return [
-        *STORED_FUNCTIONS,
-        (_stored_function, "builtins.getattr"),
-        np.ndarray,
-        np.dtype,
-        *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"},
-        *(
-            (builder, f"numpy.{core}.multiarray.{builder.__name__}")  # type: ignore[union-attr]
-            for builder in builders
-            for core in ("core", "_core")  # as numpy 1 and numpy 2 name it
-        ),
-    ]
+class RefusedCheckpointError(UserError, pickle.UnpicklingError):
+    """The file holds more than tensors and plain data, or is no checkpoint."""
+
+    def __init__(self, filename: str, error: pickle.UnpicklingError) -> None:
+        # torch puts its finding in the error that it replaces with general advice.
+        finding = str(error.__context__ or error).strip().split(". ")[0]
+        super().__init__(
+            f"{filename} was not loaded, since it holds more than tensors and plain data, and so "
+            f"could run code, or is damaged ({finding}). If you trust it, set {TRUST_SWITCH}=1."
+        )
 
 
-def _without_old_config(checkpoint: Any) -> Any:
-    """Drop ``meta['config']``: Runner.resume would execute it, and mmengine never writes it."""
-    if isinstance(checkpoint, dict) and "meta" in checkpoint:
-        meta = checkpoint["meta"]
-        if isinstance(meta, dict):
-            meta.pop("config", None)
-    return checkpoint
+def _is_on(switch: str) -> bool:
+    return os.environ.get(switch, "").lower() in SWITCHED_ON
 
 
-def load_from_local(filename: str, map_location: Any = None) -> Any:
-    path = os.path.expanduser(filename)
-    return _without_old_config(torch.load(path, map_location=map_location, weights_only=True))
+@contextmanager
+def _weights_only() -> Iterator[None]:
+    """Turn on torch's restriction for a while, unless the user has set either switch."""
+    if not TORCH_RESTRICTS_TYPES or _is_on(TRUST_SWITCH) or _is_on(RESTRICT_SWITCH):
+        yield
+        return
+    os.environ[RESTRICT_SWITCH] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(RESTRICT_SWITCH, None)
 
 
-def load_from_http(filename: str, map_location: Any = None) -> Any:
-    if not is_main_process():
-        barrier()  # the main process downloads; the others then find the file in the cache
-    checkpoint = torch.hub.load_state_dict_from_url(
-        filename, map_location=map_location, weights_only=True
-    )
-    if is_main_process():
-        barrier()
-    return _without_old_config(checkpoint)
+def _restricted(loader: Loader) -> Loader:
+    """A loader that reads only the safe types, whatever the given one asks of ``torch.load``."""
+
+    @functools.wraps(loader)  # mmengine logs its name
+    def load(filename: str, map_location: Any = None) -> Any:
+        allow_safe_types()
+        try:
+            with _weights_only():
+                checkpoint = loader(filename, map_location)
+        except pickle.UnpicklingError as error:
+            raise RefusedCheckpointError(filename, error) from error
+        if isinstance(checkpoint, dict) and isinstance(checkpoint.get("meta"), dict):
+            # Runner.resume would execute this, and mmengine never writes it.
+            checkpoint["meta"].pop("config", None)
+            mark_signed_distances(checkpoint)
+        return checkpoint
+
+    return load
 
 
 def load_from_huggingface(filename: str, map_location: Any = None) -> dict[str, torch.Tensor]:
@@ -79,8 +80,8 @@ def load_from_huggingface(filename: str, map_location: Any = None) -> dict[str, 
 
 
 def register_loaders() -> None:
+    """Restrict the loader of every scheme that mmengine has, and add ``hf://``."""
+    allow_safe_types()
+    for scheme, loader in list(CheckpointLoader._schemes.items()):
+        CheckpointLoader.register_scheme(scheme, _restricted(loader), force=True)
     CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
-    if digit_version(torch.__version__)[:2] >= (2, 6):
-        torch.serialization.add_safe_globals(_safe_globals())
-        CheckpointLoader.register_scheme("", load_from_local, force=True)
-        CheckpointLoader.register_scheme(("http://", "https://"), load_from_http, force=True)

@@ -29,7 +29,10 @@ class DivergedError(UserError, FloatingPointError):
 
 @OPTIM_WRAPPERS.register_module(force=True)
 class Bfloat16OptimWrapper(OptimWrapper):
-    """Runs the forward pass under bfloat16 autocast. Unlike ``--amp``, it also takes a CPU."""
+    """Runs the forward pass under bfloat16 autocast. Unlike ``--amp``, it also takes a CPU.
+
+    It has the arguments of mmengine's ``OptimWrapper``.
+    """
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
@@ -46,6 +49,11 @@ class FiniteLossHook(Hook):
     ) -> None:
         if math.isfinite(outputs["loss"].item()):
             return
-        bad = [f"{k} is {v.item()}" for k, v in outputs.items() if not math.isfinite(v.item())]
-        images = [sample.get("img_path") for sample in data_batch["data_samples"]]
-        raise DivergedError(runner, f"{', '.join(bad)}, on the images {images}")
+        findings = [
+            f"{name} is {loss.item()}" for name, loss in outputs.items() if not loss.isfinite()
+        ]
+        # mmyolo's batches hold one dict of tensors in place of data samples.
+        img_paths = [getattr(sample, "img_path", None) for sample in data_batch["data_samples"]]
+        if any(img_paths):
+            findings.append(f"on the images {img_paths}")
+        raise DivergedError(runner, ", ".join(findings))

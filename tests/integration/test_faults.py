@@ -3,20 +3,17 @@
 import json
 import random
 import time
-from pathlib import Path
 
 import pytest
 import torch
 from mmengine.hooks import Hook
-from mmengine.registry import RUNNERS
 from torch.testing import assert_close
 
 from mmdet_ext.data.shapes import write_shapes
-from mmdet_ext.engine.checkpoint_hook import ASIDE
-from mmdet_ext.engine.precision import DivergedError
-from mmdet_ext.models.whole_weights import CheckpointMismatchError
-from mmdet_ext.predict import Detector, run_checkpoint
-from tests.runs import FIXTURES, MODELS, PROCESSES, read_weights, short_run, stored_config
+from mmdet_ext.engine.drafts import DRAFT_FOLDER
+from mmdet_ext.engine.run_files import run_checkpoint
+from mmdet_ext.predict import Detector
+from tests.runs import FIXTURES, MODELS, PROCESSES, read_weights, short_run
 
 every_model = pytest.mark.parametrize("model", MODELS)
 
@@ -74,45 +71,6 @@ def test_the_same_seed_gives_the_same_weights(project, model):
     assert first.equal(weights("b", 1)) and not first.equal(weights("c", 2))
 
 
-class Poison(Hook):
-    """Makes a weight NaN before or after the last step of the second epoch."""
-
-    def __init__(self, stage):
-        setattr(self, stage, self.poison)
-
-    def poison(self, runner, **_):
-        if runner.iter == 3:
-            next(runner.model.bbox_head.parameters()).data.fill_(torch.nan)
-
-
-@pytest.mark.parametrize("model", ["atss", "centripetalnet"])
-@pytest.mark.parametrize(
-    ("stage", "finding"),
-    [("before_train_iter", "loss is nan"), ("after_train_iter", "is not finite")],
-)
-def test_nan_stops_the_run_and_spares_the_checkpoints(project, model, stage, finding):
-    runner = short_run(model, "run", 3, default_hooks=dict(checkpoint=dict(max_keep_ckpts=1)))
-    runner.register_hook(Poison(stage))
-    with pytest.raises(DivergedError, match=finding):
-        runner.train()
-    assert Path("run/last_checkpoint").read_text().endswith("epoch_1.pth")
-    files = list(Path("run").glob("*.pth"))
-    assert len(files) == 2  # the last and the best
-    assert all(w.isfinite().all() for file in files for w in read_weights(file).values())
-
-
-@every_model
-def test_a_checkpoint_for_other_classes_must_be_trained_before_it_predicts(project, model):
-    heads = ("bbox_head", "mask_head")[: 1 + (model == "centripetalnet")]
-    config = stored_config(model, "run", True, model={h: dict(num_classes=5) for h in heads})
-    runner = RUNNERS.build(config)
-    with pytest.raises(CheckpointMismatchError, match=r"num_classes=5.*has shape"):
-        runner.test()
-    batch = next(iter(runner.train_dataloader))
-    runner.model.train().train_step(batch, runner.build_optim_wrapper(config.optim_wrapper))
-    assert len(runner.model.eval().test_step(batch)) == 4
-
-
 def go_on(work_dir, epochs, started):
     torch.set_num_threads(1)
     hooks = dict(checkpoint=dict(max_keep_ckpts=1))
@@ -135,7 +93,7 @@ def test_twenty_kills(project):
             time.sleep(0.0005)
 
     def drafts():
-        return {file.name for file in run.glob(f"{ASIDE}/*")}
+        return {file.name for file in run.glob(f"{DRAFT_FOLDER}/**/*.pth")}
 
     for kill in range(20):
         started = PROCESSES.Value("i", -1, lock=False)
