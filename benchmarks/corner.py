@@ -4,10 +4,11 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from mmcv.ops import DeformConv2d
 from mmdet.models import CentripetalHead as StockHead
-from mmdet.registry import MODELS
 from mmengine import ConfigDict
 from mmengine.hub import get_config
+from mmengine.structures import InstanceData
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -15,7 +16,8 @@ from benchmarks.measure import compare, predict, train_step
 from benchmarks.report import Rows, run_table
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
 from mmdet_ext.analysis.timing import Work
-from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.analysis.twins import build_twins
+from mmdet_ext.functional.corner.keypoints import CORNERS
 from mmdet_ext.functional.corner.targets import keypoint_targets
 from mmdet_ext.models.unpack import concat_gt
 
@@ -30,77 +32,94 @@ RESNET = dict(
 def twins(changes: dict, head_alone: bool, device: str) -> list[nn.Module]:
     """Our model and stock's, with the same weights. A new backbone replaces the recipe's whole."""
     recipe = get_config(RECIPE).model
-    model = dict(recipe) | changes
+    model_cfg = dict(recipe) | changes
     for key in ("bbox_head", "test_cfg"):
-        model[key] = ConfigDict(dict(recipe[key]) | changes.get(key, {}))
+        model_cfg[key] = ConfigDict(dict(recipe[key]) | changes.get(key, {}))
     if head_alone:
-        model = dict(model["bbox_head"], test_cfg=model["test_cfg"])
-    ours, stock = (MODELS.build(settings).to(device) for settings in (model, on_stock(model)))
-    stock.load_state_dict(ours.state_dict())
-    return [ours, stock]
+        model_cfg = dict(model_cfg["bbox_head"], test_cfg=model_cfg["test_cfg"])
+    return [model.to(device) for model in build_twins(model_cfg, init_weights=False)]
 
 
 def make_busy(head: nn.Module) -> None:
     """Make corners share two classes and point about 100 pixels in, so that many pairs form."""
-    for kind in ("tl", "br"):
-        getattr(head, f"{kind}_heat")[-1].get_submodule("1.conv").bias.data[:2] += 3
-        getattr(head, f"{kind}_centripetal_shift")[-1].get_submodule("1.conv").bias.data += 3.2
+    for kind in CORNERS:
+        getattr(head, f"{kind}_heat")[-1][-1].conv.bias.data[:2] += 3
+        getattr(head, f"{kind}_centripetal_shift")[-1][-1].conv.bias.data += 3.2
 
 
-def arithmetic(module: nn.Module, work: Work) -> int:
+def count_flops(module: nn.Module, work: Work) -> int:
     """Floating-point operations, with those of mmcv's convolution, which torch cannot see."""
-    unseen = []
+    deform_flops = []
 
-    def count(conv: nn.Module, _: object, output: torch.Tensor) -> None:
-        passes = 3 if output.requires_grad else 1
-        unseen.append(2 * passes * conv.weight.numel() * output[:, 0].numel())
+    def count_deform(conv: nn.Module, _: object, output: torch.Tensor) -> None:
+        num_passes = 3 if output.requires_grad else 1
+        deform_flops.append(2 * num_passes * conv.weight.numel() * output[:, 0].numel())
 
-    convs = [m for m in module.modules() if type(m).__name__ == "DeformConv2d"]
-    hooks = [conv.register_forward_hook(count) for conv in convs]
+    deform_convs = [layer for layer in module.modules() if isinstance(layer, DeformConv2d)]
+    hooks = [conv.register_forward_hook(count_deform) for conv in deform_convs]
     with FlopCounterMode(display=False) as counter:
         work()
     for hook in hooks:
         hook.remove()
-    counts = counter.get_flop_counts()["Global"]
-    # In stock, the only matrix products are those inside that convolution.
-    return sum(n for op, n in counts.items() if not convs or "mm" not in str(op)) + sum(unseen)
+    flops_by_op = counter.get_flop_counts()["Global"]
+    if deform_convs:  # stock's only matrix products are inside that convolution, and counted above
+        flops_by_op = {op: flops for op, flops in flops_by_op.items() if "mm" not in str(op)}
+    return sum(flops_by_op.values()) + sum(deform_flops)
 
 
 def step(scenes: list[Scene], changes: dict, device: str, *, train: bool, head_alone: bool) -> dict:
+    """A row for a training step or a prediction, of the head or of the whole model."""
     models = [model.train(train) for model in twins(changes, head_alone, device)]
     for model in models:
         make_busy(model if head_alone else model.bbox_head)
     samples = [scene.sample(device) for scene in scenes]
-    inputs = torch.randn(len(scenes), 3, *scenes[0].shape, device=device)
+    height, width = scenes[0].shape
     if head_alone:
-        shape = (len(scenes), 256, *map_sizes(scenes[0].shape, [4])[0])
-        stacks = range(models[0].num_feat_levels)
-        inputs = [torch.randn(shape, device=device).relu().requires_grad_(train) for _ in stacks]
-    works = [partial(train_step if train else predict, m, inputs, samples) for m in models]
+        feat_h, feat_w = map_sizes((height, width), [4])[0]
+        inputs = [
+            torch.randn(len(scenes), 256, feat_h, feat_w, device=device)
+            .relu()
+            .requires_grad_(train)
+            for _ in range(models[0].num_feat_levels)
+        ]
+    else:
+        inputs = torch.randn(len(scenes), 3, height, width, device=device)
+    works = [partial(train_step if train else predict, model, inputs, samples) for model in models]
     flops = []
 
     def count(model: nn.Module, work: Work) -> None:
-        flops.append(arithmetic(model, work))
+        flops.append(count_flops(model, work))
 
-    warm = [partial(count, *pair) for pair in zip(models, works, strict=True)]
-    slow = train and scenes[0].shape[0] > 255  # stock takes most of a minute
-    row = compare(works, device, 1 if slow else 3, warm)
-    return row | {"Times less arithmetic": flops[1] / flops[0]}
+    warm_ups = [partial(count, model, work) for model, work in zip(models, works, strict=True)]
+    is_slow = train and height > 255  # stock takes most of a minute
+    row = compare(works, device, 1 if is_slow else 3, warm_ups)
+    our_flops, stock_flops = flops
+    return row | {"Times less arithmetic": stock_flops / our_flops}
 
 
-def targets(scenes: list[Scene], count: int, device: str) -> dict:
-    stock, shapes = StockHead(80, 8, 1, 0), ((1, 80, 128, 128), (511, 511))
-    truths = [scene.truth(device) for scene in scenes]
-    truth = truths[0].cat(truths)[:count]
+def targets(scenes: list[Scene], num_gts: int, device: str) -> dict:
+    """A row for the targets of one image with the first ``num_gts`` boxes of the scenes."""
+    stock = StockHead(num_classes=80, in_channels=8, num_feat_levels=1, corner_emb_channels=0)
+    feat_shape = (1, 80, 128, 128)
+    input_shape = (511, 511)
+    gt = InstanceData.cat([scene.truth(device) for scene in scenes])[:num_gts]
     works = [
-        lambda: keypoint_targets(concat_gt([truth], [{}], 80), (1, -1), *shapes),
-        lambda: stock.get_targets([truth.bboxes], [truth.labels], *shapes, False, True, True),
+        lambda: keypoint_targets(concat_gt([gt], [{}], 80), CORNERS, feat_shape, input_shape),
+        lambda: stock.get_targets(
+            [gt.bboxes],
+            [gt.labels],
+            feat_shape,
+            input_shape,
+            with_guiding_shift=True,
+            with_centripetal_shift=True,
+        ),
     ]
     return compare(works, device, rounds=5)
 
 
 def rows(data: Path, device: str) -> Rows:
-    file, shape = data / "coco/instances_val2017_subset.json", (511, 511)
+    file = data / "coco/instances_val2017_subset.json"
+    shape = (511, 511)
     made_up = (random_scene(shape, 8, seed) for seed in range(200))
     scenes = [scene.resized(shape) for scene in (read_scenes(file) if file.exists() else made_up)]
     for count in (100, 1000):

@@ -40,17 +40,20 @@ def through(ops: list[Callable], maps: Tensor, backward: bool) -> list[Work]:
 
 def pooling(shape: tuple[int, ...], backward: bool, device: str) -> list[Work]:
     """Each side gets the layout that its head works in."""
-    maps, top, left = torch.randn(shape, device=device), CornerPool("top"), CornerPool("left")
+    maps = torch.randn(shape, device=device)
+    top = CornerPool("top")
+    left = CornerPool("left")
     ours = maps.contiguous(memory_format=torch.channels_last)
     return [
-        *through([lambda x: corner_pool(x, 2, 1) + corner_pool(x, 3, 1)], ours, backward),
+        *through([lambda x: corner_pool(x, "top") + corner_pool(x, "left")], ours, backward),
         *through([lambda x: top(x.relu()) + left(x.relu())], maps, backward),
     ]
 
 
 def cross_star(shape: tuple[int, ...], backward: bool, device: str) -> list[Work]:
-    op, deform = CrossStarDeformConv(shape[1]), DeformConv2d(shape[1], shape[1], 3, padding=1)
-    op, deform = op.to(device), deform.to(device)
+    channels = shape[1]
+    op = CrossStarDeformConv(channels).to(device)
+    deform = DeformConv2d(channels, channels, 3, padding=1).to(device)
 
     def stock(maps: Tensor) -> Tensor:
         return deform(maps, op.dcn_offset(op.guiding_shift(maps).detach()))
@@ -60,35 +63,43 @@ def cross_star(shape: tuple[int, ...], backward: bool, device: str) -> list[Work
 
 def nms(settings: dict, count: int, classes: int, device: str) -> list[Work]:
     """Ten noisy boxes round each object, of which the best 100 are wanted."""
-    truth = random_scene((800, 1333), count // 10, classes=classes).truth(device)
-    boxes, labels = truth.bboxes.repeat(10, 1), truth.labels.repeat(10)
-    boxes += 0.08 * torch.randn_like(boxes) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-    found = boxes, torch.rand(count, device=device), labels, settings
-    return [partial(suppress, *found, 100), partial(batched_nms, *found)]
+    gt = random_scene((800, 1333), count // 10, classes=classes).truth(device)
+    bboxes = gt.bboxes.repeat(10, 1)
+    labels = gt.labels.repeat(10)
+    bboxes += 0.08 * torch.randn_like(bboxes) * (bboxes[:, 2:] - bboxes[:, :2]).repeat(1, 2)
+    scores = torch.rand(count, device=device)
+    return [
+        lambda: suppress(bboxes, scores, labels, settings, max_per_img=100),
+        lambda: batched_nms(bboxes, scores, labels, settings),
+    ]
 
 
 def pasting(shape: tuple[int, int], count: int, device: str) -> list[Work]:
-    truth, head = random_scene(shape, count).truth(device), FCNMaskHead(0, class_agnostic=True)
+    gt = random_scene(shape, count).truth(device)
+    head = FCNMaskHead(num_convs=0, class_agnostic=True)
     logits = torch.randn(count, 1, 28, 28, device=device)
-    meta, cfg = dict(ori_shape=shape, scale_factor=(1, 1)), ConfigDict(mask_thr_binary=0.5)
+    meta = dict(ori_shape=shape, scale_factor=(1, 1))
+    cfg = ConfigDict(mask_thr_binary=0.5)
     return [
-        lambda: paste_masks(logits[:, 0].sigmoid(), truth.bboxes, shape, 0.5),
-        lambda: head._predict_by_feat_single(logits, truth.bboxes, truth.labels, meta, cfg),
+        lambda: paste_masks(logits[:, 0].sigmoid(), gt.bboxes, shape, 0.5),
+        lambda: head._predict_by_feat_single(logits, gt.bboxes, gt.labels, meta, cfg),
     ]
 
 
 def targets_of_masks(shape: tuple[int, int], count: int, device: str) -> list[Work]:
-    boxes, order = random_scene(shape, count).boxes, np.arange(count)
-    which, regions = torch.arange(count, device=device), boxes.to(device)
+    bboxes = random_scene(shape, count).boxes
+    rois = bboxes.to(device)
+    gt_inds = torch.arange(count, device=device)
     masks = BitmapMasks((torch.rand(count, *shape) > 0.5).byte().numpy(), *shape)
     return [
-        lambda: mask_targets(masks.to_ndarray(), which, regions, 28),
-        lambda: masks.crop_and_resize(boxes.numpy(), (28, 28), order, device),
+        lambda: mask_targets(masks.to_ndarray(), gt_inds, rois, 28),
+        lambda: masks.crop_and_resize(bboxes.numpy(), (28, 28), np.arange(count), device),
     ]
 
 
 def cropping(shape: tuple[int, int], count: int, device: str) -> list[Work]:
-    scene, image = random_scene(shape, count), torch.rand(*shape, 3).numpy()
+    scene = random_scene(shape, count)
+    image = torch.rand(*shape, 3).numpy()
     settings = dict(crop_size=(511, 511), mean=[9] * 3, std=[1] * 3, to_rgb=False)
 
     def run(crop: StockCrop) -> None:

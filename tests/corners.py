@@ -4,39 +4,53 @@ import torch
 
 from mmdet_ext.functional.corner.targets import keypoint_targets
 from mmdet_ext.models import CentripetalHead
-from mmdet_ext.models.corner.layers import SIGNS
+from mmdet_ext.models.corner.outputs import DenseOutputs, to_stock_order
 from mmdet_ext.models.unpack import concat_gt
-from mmdet_ext.ops.cells import as_maps
+from mmdet_ext.ops.cells import unflatten_cells
 from tests.support import sample
 
 
-def light_head(**changes):
+def light_head(head_type=CentripetalHead, **changes):
     widths = dict(in_channels=8, feat_channels=8, pool_channels=4, corner_emb_channels=0)
-    return CentripetalHead(**dict(widths, num_classes=3, num_feat_levels=1) | changes)
+    return head_type(**dict(widths, num_classes=3, num_feat_levels=1) | changes)
 
 
-def ideal_outputs(head, truth, shape):
-    size = (1, head.num_classes, shape[0] // 4, shape[1] // 4)
-    signs = [SIGNS[kind] for kind in head.kinds]
-    kinds = []
-    for target in keypoint_targets(concat_gt([truth], [{}], size[1]), signs, size, shape):
+def center_keywords(outs):
+    """The outputs of ``forward`` past stock's eight, as the by-feat methods take them."""
+    return dict(zip(["ct_heats", "ct_offs"], outs[8:], strict=False))
+
+
+def predict_from_maps(head, outputs, img_meta, with_nms):
+    """One image's detections, from its ``DenseOutputs`` by kind."""
+    outs = [[maps] for maps in to_stock_order(outputs)]
+    keywords = center_keywords(outs)
+    return head.predict_by_feat(*outs[:8], [img_meta], with_nms=with_nms, **keywords)[0]
+
+
+def ideal_outputs(head, gt_instances, shape):
+    feat_shape = (1, head.num_classes, shape[0] // 4, shape[1] // 4)
+    gt = concat_gt([gt_instances], [{}], head.num_classes)
+
+    def to_map(values, cell_inds):
+        zeros = torch.zeros(feat_shape[2] * feat_shape[3], values.shape[1])
+        return unflatten_cells(zeros.index_copy(0, cell_inds, values), feat_shape)
+
+    outputs = {}
+    for kind, targets in keypoint_targets(gt, head.keypoint_kinds, feat_shape, shape).items():
         if head.grouping.branch == "emb":
-            code = torch.zeros(len(target.cells), head.grouping.channels)
-            code[target.row] = torch.arange(len(target.row))[:, None] + 1.0
+            preds = torch.zeros(len(targets.cell_inds), head.grouping.channels)
+            preds[targets.gt_to_cell] = torch.arange(len(targets.gt_to_cell))[:, None] + 1.0
         else:
-            code = head.grouping.encode(target.to_centre)
-        maps = [
-            as_maps(
-                torch.zeros(size[2] * size[3], rows.shape[1]).index_copy(0, target.cells, rows),
-                target.heat,
-            )
-            for rows in (target.offset, target.guiding_shift, code)
-        ]
-        kinds.append([target.heat.clamp_max(1 - 1e-4).logit(), *maps])
-    return [[maps] for output in zip(*kinds, strict=True) for maps in output]
+            preds = head.grouping.encode_shifts(targets.center_shifts)
+        outputs[kind] = DenseOutputs(
+            heat_logits=targets.heatmap.clamp_max(1 - 1e-4).logit(),
+            offsets=to_map(targets.offsets, targets.cell_inds),
+            grouping_preds=to_map(preds, targets.cell_inds),
+        )
+    return outputs
 
 
-def decode_ideal(truth, shape, with_nms=True, meta=None, head=None, **test_cfg):
+def decode_ideal(gt_instances, shape, with_nms=True, meta=None, head=None, **test_cfg):
     head = head or light_head(test_cfg=test_cfg)
-    metas = [sample(shape, truth, **(meta or {})).metainfo]
-    return head.predict_by_feat(*ideal_outputs(head, truth, shape), metas, with_nms=with_nms)[0]
+    img_meta = sample(shape, gt_instances, **(meta or {})).metainfo
+    return predict_from_maps(head, ideal_outputs(head, gt_instances, shape), img_meta, with_nms)

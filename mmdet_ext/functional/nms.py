@@ -10,73 +10,94 @@ from torch import Tensor
 from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, take_columns
 
 Decay = Callable[[Tensor], Tensor]  # from the IoU with a better box to the factor on a score
-TINY = 1e-37  # the least factor: the -inf that marks a taken box must not meet a 0
+ALREADY_KEPT = -np.inf  # in place of a box's score, so that it is not chosen again
+MIN_FACTOR = 1e-37  # ALREADY_KEPT times 0 would be NaN
 
 
-def set_classes_apart(boxes: Tensor, labels: Tensor) -> Tensor:
+def set_classes_apart(bboxes: Tensor, labels: Tensor) -> Tensor:
     """Move each class along the diagonal, so that only boxes of one class overlap."""
-    span = boxes.max() - boxes.min().clamp_max(0) + 1
-    return boxes + (labels * span)[:, None]
+    span = bboxes.max() - bboxes.min().clamp_max(0) + 1
+    return bboxes + (labels * span)[:, None]
 
 
-def hard_nms(boxes: Tensor, scores: Tensor, iou_threshold: float, limit: int) -> Tensor:
-    """The best ``limit`` survivors, best first.
+def hard_nms(bboxes: Tensor, scores: Tensor, iou_threshold: float, max_num: int) -> Tensor:
+    """The indices of the best ``max_num`` boxes that survive, best first.
 
     A box's fate depends on better boxes alone, so the rest are looked at only while too few
     of the best survive.
     """
     order = scores.argsort(descending=True, stable=True)
-    kept, seen = order[:0], 0
-    while len(kept) < limit and seen < len(order):
-        more = max(4 * limit, seen)
-        rivals = torch.cat([kept, order[seen : seen + more]])
-        theirs = boxes.index_select(0, rivals), scores.take(rivals)
-        kept = rivals.take(torchvision.ops.nms(*theirs, iou_threshold))
-        seen += more
-    return kept[:limit]
+    keep = order[:0]
+    num_seen = 0
+    while len(keep) < max_num and num_seen < len(order):
+        num_new = max(4 * max_num, num_seen)
+        inds = torch.cat([keep, order[num_seen : num_seen + num_new]])
+        kept = torchvision.ops.nms(bboxes.index_select(0, inds), scores.take(inds), iou_threshold)
+        keep = inds.take(kept)
+        num_seen += num_new
+    return keep[:max_num]
 
 
 def soft_decay(method: str, iou_threshold: float, sigma: float) -> Decay:
     """The decays of Bodla et al. (2017), by mmcv's names."""
-    decays: dict[str, Decay] = {
-        "gaussian": lambda overlap: overlap.square_().div_(-sigma).exp_(),
-        "linear": lambda overlap: 1 - overlap * (overlap >= iou_threshold),
-        "naive": lambda overlap: (overlap < iou_threshold).float(),
-    }
-    if method not in decays:
-        raise ValueError(f"The soft-NMS method must be one of {list(decays)}, not {method!r}.")
-    return decays[method]
+    if method == "gaussian":
+        return lambda ious: ious.square_().div_(-sigma).exp_()
+    if method == "linear":
+        return lambda ious: 1 - ious.masked_fill_(ious < iou_threshold, 0)
+    if method == "naive":
+        return lambda ious: (ious < iou_threshold).float()
+    raise ValueError(
+        f"The soft-NMS method must be 'gaussian', 'linear' or 'naive', not {method!r}."
+    )
 
 
 @torch.inference_mode()
-def _factors(boxes: Tensor, rows: np.ndarray, decay: Decay) -> np.ndarray:
-    sides = boxes.T.contiguous()
-    chosen = take_columns(sides, torch.from_numpy(rows[:, None]).to(boxes.device))
-    return decay(iou(chosen, sides[:, None])).clamp_min_(TINY).numpy(force=True)
+def _decay_factors(bboxes: Tensor, inds: np.ndarray, decay: Decay) -> np.ndarray:
+    """(len(inds), M): the factor that each of the boxes ``inds`` puts on every score."""
+    sides = bboxes.T.contiguous()
+    chosen = take_columns(sides, torch.from_numpy(inds[:, None]).to(bboxes.device))
+    return decay(iou(chosen, sides[:, None])).clamp_min_(MIN_FACTOR).numpy(force=True)
 
 
 def soft_nms(
-    boxes: Tensor, scores: Tensor, decay: Decay, min_score: float, limit: int
+    bboxes: Tensor, scores: Tensor, decay: Decay, min_score: float, max_num: int
 ) -> tuple[Tensor, Tensor]:
-    """The best ``limit`` boxes and their lowered scores, best first.
+    """Keep the best box, lower the scores of those that overlap it, and repeat.
 
-    Taking them is sequential, and so done on the host. Only a box that is taken lowers others,
-    so the device finds the factors of just those that lead at the time, many at once.
+    That loop is sequential, and so runs on the host. Only a box that is kept lowers others, so the
+    device finds the factors of just those that lead at the time, many at once.
+
+    Args:
+        bboxes: (M, 4).
+        scores: (M,).
+        decay: From ``soft_decay``.
+        min_score: Boxes whose score falls below it are dropped.
+        max_num: The most boxes to keep.
+
+    Returns:
+        The indices of the kept boxes and their lowered scores, best first.
     """
-    left, limit = scores.numpy(force=True).copy(), min(limit, len(scores))
-    row_of: dict[int, int] = {}
-    taken: dict[int, float] = {}
-    while len(taken) < limit:
-        score = left.item(best := int(left.argmax()))
-        if score < min_score and taken:  # as mmcv, never drop the very best
+    current_scores = scores.numpy(force=True).copy()
+    max_num = min(max_num, len(scores))
+    factor_rows: dict[int, int] = {}  # from a box's index to its row in `factors`
+    keep: list[int] = []
+    kept_scores: list[float] = []
+    while len(keep) < max_num:
+        best = int(current_scores.argmax())
+        score = current_scores.item(best)
+        if score < min_score and keep:  # as mmcv, never drop the very best
             break
-        if best not in row_of:
-            count = min(2 * (limit - len(taken)), PAIRS_AT_ONCE // len(left) + 1)
-            leaders = (-left).argsort()[:count]
+        if best not in factor_rows:
+            num_leaders = min(2 * (max_num - len(keep)), PAIRS_AT_ONCE // len(scores) + 1)
+            leaders = (-current_scores).argsort()[:num_leaders]
             leaders[0] = best  # whichever way a tie was sorted
-            row_of = dict(zip(leaders.tolist(), range(count), strict=False))
-            factors = _factors(boxes, leaders, decay)
-        taken[best], left[best] = score, -np.inf
-        left *= factors[row_of[best]]
-    keep = torch.from_numpy(np.fromiter(taken, np.int64)).to(boxes.device)
-    return keep, torch.from_numpy(np.fromiter(taken.values(), left.dtype)).to(boxes.device)
+            factor_rows = dict(zip(leaders.tolist(), range(len(leaders)), strict=True))
+            factors = _decay_factors(bboxes, leaders, decay)
+        keep.append(best)
+        kept_scores.append(score)
+        current_scores[best] = ALREADY_KEPT
+        current_scores *= factors[factor_rows[best]]
+    return (
+        torch.from_numpy(np.array(keep, np.int64)).to(bboxes.device),
+        torch.from_numpy(np.array(kept_scores, current_scores.dtype)).to(bboxes.device),
+    )

@@ -9,30 +9,62 @@ from torch import Tensor
 
 from mmdet_ext.functional.nms import hard_nms, set_classes_apart, soft_decay, soft_nms
 
-COVERED = {
-    "nms": {"iou_threshold"},
-    "soft_nms": {"iou_threshold", "method", "sigma", "min_score"},
+NO_LIMIT = -1  # as max_per_img
+_COMMON_KEYS = {"type", "class_agnostic", "split_thr"}  # split_thr changes only how mmcv gets there
+_KNOWN_KEYS = {
+    "nms": _COMMON_KEYS | {"iou_threshold"},
+    "soft_nms": _COMMON_KEYS | {"iou_threshold", "method", "sigma", "min_score"},
 }
-COMMON = {"type", "class_agnostic", "split_thr"}  # split_thr changes only how mmcv gets there
+
+
+def known_nms_type(nms_cfg: Mapping[str, Any] | None) -> str | None:
+    """The config's type, "nms" or "soft_nms", if ours implement all of it; else None."""
+    if not nms_cfg:
+        return None
+    nms_type = nms_cfg.get("type", "nms")
+    if nms_type in _KNOWN_KEYS and set(nms_cfg) <= _KNOWN_KEYS[nms_type]:
+        return nms_type
+    return None
 
 
 def suppress(
-    boxes: Tensor, scores: Tensor, labels: Tensor, nms: Mapping[str, Any] | None, limit: int
+    bboxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    nms_cfg: Mapping[str, Any] | None,
+    max_per_img: int,
 ) -> tuple[Tensor, Tensor]:
-    """The indices and scores of the best ``limit`` boxes that remain; all if it is negative."""
-    boxes, scores = boxes.float(), scores.float()
-    limit = len(scores) if limit < 0 else limit
-    if not len(scores) or not limit:
+    """What mmcv's ``batched_nms`` keeps first. A config that we do not know is handed to it.
+
+    Args:
+        bboxes: (M, 4).
+        scores: (M,).
+        labels: (M,).
+        nms_cfg: As in mmdet's ``test_cfg.nms``. None only sorts.
+        max_per_img: The most boxes to keep, or ``NO_LIMIT``.
+
+    Returns:
+        The indices of the kept boxes, best first, and their scores, which soft-NMS has lowered.
+    """
+    bboxes = bboxes.float()
+    scores = scores.float()
+    max_num = len(scores) if max_per_img < 0 else max_per_img
+    if len(scores) == 0 or max_num == 0:
         return labels.new_zeros(0, dtype=torch.long), scores[:0]
-    kind = nms.get("type", "nms") if nms else None
-    if nms is None or kind not in COVERED or set(nms) - COMMON - COVERED[kind]:
-        found, keep = batched_nms(boxes, scores, labels, nms)
-        return keep[:limit], found[:limit, -1]
-    if not nms.get("class_agnostic"):
-        boxes = set_classes_apart(boxes, labels)
-    if kind == "nms":
-        keep = hard_nms(boxes, scores, nms["iou_threshold"], limit)
+
+    nms_type = known_nms_type(nms_cfg)
+    if nms_cfg is None or nms_type is None:
+        dets, keep = batched_nms(bboxes, scores, labels, nms_cfg)
+        return keep[:max_num], dets[:max_num, -1]
+    if not nms_cfg.get("class_agnostic"):
+        bboxes = set_classes_apart(bboxes, labels)
+    if nms_type == "nms":
+        keep = hard_nms(bboxes, scores, nms_cfg["iou_threshold"], max_num)
         return keep, scores[keep]
-    method, threshold = nms.get("method", "linear"), nms.get("iou_threshold", 0.3)
-    decay = soft_decay(method, threshold, nms.get("sigma", 0.5))
-    return soft_nms(boxes, scores, decay, nms.get("min_score", 1e-3), limit)
+    # The defaults are those of mmcv's soft_nms.
+    decay = soft_decay(
+        method=nms_cfg.get("method", "linear"),
+        iou_threshold=nms_cfg.get("iou_threshold", 0.3),
+        sigma=nms_cfg.get("sigma", 0.5),
+    )
+    return soft_nms(bboxes, scores, decay, nms_cfg.get("min_score", 1e-3), max_num)

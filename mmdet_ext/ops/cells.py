@@ -1,121 +1,94 @@
-"""Reading maps and convolutions at chosen cells."""
+"""Reading feature maps, and running convolutions, at chosen cells alone."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmdet_ext.ops.conv import SameSizeConv
+MAX_SPARSE_SHARE = 0.5  # of a map's cells; above it, convolving the whole map is cheaper
 
 
-def as_rows(maps: Tensor) -> Tensor:
-    """One row for each cell, (B * H * W, C). A view, if the maps are channels-last."""
-    return maps.permute(0, 2, 3, 1).reshape(-1, maps.shape[1])
+class Neighbors(NamedTuple):
+    """The cells under a kernel that is centered on each of N cells."""
+
+    inds: Tensor  # (N, T); a tap that is off the map repeats the cell in the middle
+    on_map: Tensor  # (N, T)
 
 
-def as_maps(rows: Tensor, like: Tensor) -> Tensor:
-    batch, _, height, width = like.shape
-    return rows.view(batch, height, width, rows.shape[1]).permute(0, 3, 1, 2)
+def flatten_cells(feat: Tensor) -> Tensor:
+    """(B, C, H, W) to (B * H * W, C). A view, if the map is channels-last."""
+    return feat.permute(0, 2, 3, 1).reshape(-1, feat.shape[1])
 
 
-def all_cells(maps: Tensor) -> Tensor:
-    return torch.arange(maps.shape[0] * maps.shape[2] * maps.shape[3], device=maps.device)
+def unflatten_cells(cell_feats: Tensor, feat_shape: Sequence[int]) -> Tensor:
+    """(B * H * W, C) to a channels-last map with the B, H and W of ``feat_shape``."""
+    batch_size, _, height, width = feat_shape
+    return cell_feats.view(batch_size, height, width, cell_feats.shape[1]).permute(0, 3, 1, 2)
 
 
-def read_at(maps: Tensor, cells: Tensor) -> Tensor:
-    return as_rows(maps).index_select(0, cells)
+def all_cell_inds(feat: Tensor) -> Tensor:
+    batch_size, _, height, width = feat.shape
+    return torch.arange(batch_size * height * width, device=feat.device)
 
 
-def locate(cells: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+def gather_cells(feat: Tensor, cell_inds: Tensor) -> Tensor:
+    """The map's values (N, C) at the cells."""
+    return flatten_cells(feat).index_select(0, cell_inds)
+
+
+def cell_xy(cell_inds: Tensor, feat_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The column and the row of each cell."""
-    height, width = shape[-2:]
-    return cells % width, cells // width % height
+    height, width = feat_shape[-2:]
+    return cell_inds % width, cell_inds // width % height
 
 
 @cache
-@torch.inference_mode(False)
-def taps(kernel: int, device: torch.device) -> tuple[Tensor, Tensor]:
+@torch.inference_mode(False)  # a cached inference tensor could not be used in training later
+def kernel_taps(kernel_size: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The x and y (T,) of a kernel's taps from its middle, in the order of its weights."""
-    order = torch.arange(kernel * kernel, device=device)
-    return order % kernel - kernel // 2, order // kernel - kernel // 2
+    tap_inds = torch.arange(kernel_size * kernel_size, device=device)
+    radius = kernel_size // 2
+    return tap_inds % kernel_size - radius, tap_inds // kernel_size - radius
 
 
-def step(cells: Tensor, dx: Tensor, dy: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The cells that lie (dx, dy) away, and which are on the map. The others stay in place."""
-    height, width = shape[-2:]
-    x, y = locate(cells, shape)
-    x, y = x + dx, y + dy
+def find_neighbors(cell_inds: Tensor, kernel_size: int, feat_shape: Sequence[int]) -> Neighbors:
+    height, width = feat_shape[-2:]
+    cell_x, cell_y = cell_xy(cell_inds[:, None], feat_shape)
+    dx, dy = kernel_taps(kernel_size, cell_inds.device)
+    x = cell_x + dx
+    y = cell_y + dy
     on_map = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    return cells + (dy * width + dx) * on_map, on_map
+    steps = torch.where(on_map, dy * width + dx, 0)
+    return Neighbors(cell_inds[:, None] + steps, on_map)
 
 
-def neighbourhood(cells: Tensor, kernel: int, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The cells (N, T) under a kernel, and which of them are on the map."""
-    return step(cells[:, None], *taps(kernel, cells.device), shape)
-
-
-def convolve_patches(patches: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Apply a convolution's weight to patches (N * T, C)."""
-    count, channels = len(patches) // weight[0, 0].numel(), weight.shape[1]
-    if weight.is_contiguous() and count < len(weight):  # reorder whichever of the two is smaller
-        patches = patches.view(count, weight[0, 0].numel(), channels).transpose(1, 2)
+def conv_patches(patches: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Apply a convolution's weight to N patches, given tap after tap as (N * T, C)."""
+    out_channels, in_channels, kernel_h, kernel_w = weight.shape
+    num_taps = kernel_h * kernel_w
+    num_patches = len(patches) // num_taps
+    # The patches are ordered (T, C) and the weight (C, T). Reorder the smaller of the two.
+    if weight.is_contiguous() and num_patches < out_channels:
+        patches = patches.view(num_patches, num_taps, in_channels).transpose(1, 2)
         return F.linear(patches.flatten(1), weight.flatten(1), bias)
     matrix = weight.permute(0, 2, 3, 1).flatten(1)
     return F.linear(patches.view(-1, matrix.shape[1]), matrix, bias)
 
 
-def convolve_rows(rows: Tensor, index: Tensor, on_map: Tensor, conv: nn.Conv2d) -> Tensor:
-    """A convolution over ``rows[index]`` (N, T, C), with zeros for what is off the map."""
-    patches = rows.index_select(0, index.view(-1)).mul_(on_map.view(-1, 1))
-    return convolve_patches(patches, conv.weight, conv.bias)
+def conv_neighbors(cell_feats: Tensor, neighbors: Neighbors, conv: nn.Conv2d) -> Tensor:
+    """A zero-padded convolution over ``cell_feats[neighbors.inds]``."""
+    patches = cell_feats.index_select(0, neighbors.inds.view(-1))
+    patches.mul_(neighbors.on_map.view(-1, 1))
+    return conv_patches(patches, conv.weight, conv.bias)
 
 
-def conv_at(maps: Tensor, conv: nn.Conv2d, cells: Tensor) -> Tensor:
-    """What a convolution that keeps the map's size gives at the cells."""
-    if 2 * len(cells) * maps.shape[1] > maps.numel():  # then patches cost more than they save
-        return read_at(conv(maps), cells)
-    index, on_map = neighbourhood(cells, conv.kernel_size[0], maps.shape)
-    return convolve_rows(as_rows(maps), index, on_map, conv)
-
-
-class Conv(nn.Sequential):
-    """A convolution that keeps the map's size, under the name that mmcv's ConvModule gives it."""
-
-    conv: nn.Conv2d
-
-    def __init__(self, in_channels: int, out_channels: int, kernel: int, bias: bool = True) -> None:
-        conv = SameSizeConv(in_channels, out_channels, kernel, padding=kernel // 2, bias=bias)
-        super().__init__(OrderedDict(conv=conv))
-
-
-class Branch(nn.Module):
-    """3x3 convolution, ReLU, 1x1 convolution: on whole maps, or at chosen cells."""
-
-    def __init__(self, in_channels: int, hidden_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.add_module("0", Conv(in_channels, hidden_channels, 3))
-        self.add_module("1", Conv(hidden_channels, out_channels, 1))
-
-    @property
-    def first(self) -> nn.Conv2d:
-        return self.get_submodule("0.conv")  # type: ignore[return-value]
-
-    @property
-    def last(self) -> nn.Conv2d:
-        return self.get_submodule("1.conv")  # type: ignore[return-value]
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return self.last(self.first(maps).relu_())
-
-    def at(self, maps: Tensor, cells: Tensor) -> Tensor:
-        return self._finish(conv_at(maps, self.first, cells))
-
-    def on_rows(self, rows: Tensor, index: Tensor, on_map: Tensor) -> Tensor:
-        """The branch on a map of which only the ``rows`` are known; see ``convolve_rows``."""
-        return self._finish(convolve_rows(rows, index, on_map, self.first))
-
-    def _finish(self, hidden: Tensor) -> Tensor:
-        return convolve_patches(hidden.relu_(), self.last.weight, self.last.bias)
+def conv_at(feat: Tensor, conv: nn.Conv2d, cell_inds: Tensor) -> Tensor:
+    """``conv(feat)`` at the cells, for a convolution that keeps the map's size."""
+    num_cells = feat.numel() // feat.shape[1]
+    if len(cell_inds) > MAX_SPARSE_SHARE * num_cells:
+        return gather_cells(conv(feat), cell_inds)
+    neighbors = find_neighbors(cell_inds, conv.kernel_size[0], feat.shape)
+    return conv_neighbors(flatten_cells(feat), neighbors, conv)

@@ -1,6 +1,7 @@
 """A convolution whose backward pass stays fast on channels-last maps.
 
 On a CPU without AVX-512, oneDNN takes three times as long over a weight's gradient in that layout.
+There the gradient of each of the nine taps is found as a matrix product.
 """
 
 from typing import Any
@@ -10,50 +11,56 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 SLOW_WEIGHT_GRADIENT = torch.backends.cpu.get_cpu_capability() == "AVX2"
-WIDE = 128  # channels; below, matrix products are no faster
+MIN_CHANNELS = 128  # below, matrix products are no faster
 
 
-def _row_of_taps(inputs: Tensor, outputs: Tensor) -> list[Tensor]:
-    """The gradients (O, C) of three taps side by side, from maps (H, W, C) and (H, W, O).
+def _kernel_row_grads(feat: Tensor, grad_output: Tensor) -> list[Tensor]:
+    """The gradients (O, C) of a kernel row's three taps, from maps (H, W, C) and (H, W, O).
 
-    With the cells as rows, a step sideways is a slice. What wraps round a line's end is taken off.
+    With the cells flattened, a step sideways is a slice. That also pairs the end of each row with
+    the start of the next, so those pairs are subtracted.
     """
-    x, g = inputs.flatten(0, 1), outputs.flatten(0, 1).T
-    return [
-        g[:, 1:] @ x[:-1] - outputs[1:, 0].T @ inputs[:-1, -1],
-        g @ x,
-        g[:, :-1] @ x[1:] - outputs[:-1, -1].T @ inputs[1:, 0],
-    ]
+    inputs = feat.flatten(0, 1)  # (H * W, C)
+    grads = grad_output.flatten(0, 1).T  # (O, H * W)
+    left = grads[:, 1:] @ inputs[:-1] - grad_output[1:, 0].T @ feat[:-1, -1]
+    middle = grads @ inputs
+    right = grads[:, :-1] @ inputs[1:] - grad_output[:-1, -1].T @ feat[1:, 0]
+    return [left, middle, right]
 
 
-def _weight_gradient(maps: Tensor, gradient: Tensor) -> Tensor:
-    total = maps.new_zeros(9, gradient.shape[1], maps.shape[1])
-    for x, g in zip(maps.permute(0, 2, 3, 1), gradient.permute(0, 2, 3, 1), strict=True):
-        rows = (x[:-1], g[1:]), (x, g), (x[1:], g[:-1])
-        total += torch.stack([tap for row in rows for tap in _row_of_taps(*row)])
-    return total.permute(1, 2, 0).unflatten(2, (3, 3))
+def _weight_grad(feat: Tensor, grad_output: Tensor) -> Tensor:
+    """The gradient (O, C, 3, 3) of the weight, from maps (B, C, H, W) and (B, O, H, W)."""
+    tap_grads = feat.new_zeros(9, grad_output.shape[1], feat.shape[1])
+    for image, grad in zip(feat.permute(0, 2, 3, 1), grad_output.permute(0, 2, 3, 1), strict=True):
+        top = _kernel_row_grads(image[:-1], grad[1:])
+        middle = _kernel_row_grads(image, grad)
+        bottom = _kernel_row_grads(image[1:], grad[:-1])
+        tap_grads += torch.stack(top + middle + bottom)
+    return tap_grads.permute(1, 2, 0).unflatten(2, (3, 3))
 
 
-class _Convolve(torch.autograd.Function):
+class _Conv3x3(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        output = F.conv2d(maps, weight, bias, padding=1)
-        ctx.save_for_backward(maps.to(output.dtype), weight.to(output.dtype))  # as autocast chose
+    def forward(ctx: Any, feat: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        output = F.conv2d(feat, weight, bias, padding=1)
+        ctx.save_for_backward(feat.to(output.dtype), weight.to(output.dtype))  # as autocast chose
         return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (maps, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
-        for_weight = _weight_gradient(maps, gradient) if wanted[1] else None
-        for_maps = F.conv_transpose2d(gradient, weight, padding=1) if wanted[0] else None
-        return for_maps, for_weight, gradient.sum((0, 2, 3)) if wanted[2] else None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        feat, weight = ctx.saved_tensors
+        for_feat, for_weight, for_bias = ctx.needs_input_grad
+        grad_weight = _weight_grad(feat, grad_output) if for_weight else None
+        grad_feat = F.conv_transpose2d(grad_output, weight, padding=1) if for_feat else None
+        grad_bias = grad_output.sum((0, 2, 3)) if for_bias else None
+        return grad_feat, grad_weight, grad_bias
 
 
 class SameSizeConv(nn.Conv2d):
     """Takes ``nn.Conv2d``'s arguments, which must keep the map's size."""
 
-    def forward(self, maps: Tensor) -> Tensor:
-        slow = SLOW_WEIGHT_GRADIENT and maps.is_cpu and self.in_channels >= WIDE
-        if slow and self.kernel_size == (3, 3) and torch.is_grad_enabled():
-            return _Convolve.apply(maps, self.weight, self.bias)
-        return super().forward(maps)
+    def forward(self, feat: Tensor) -> Tensor:
+        is_slow = SLOW_WEIGHT_GRADIENT and feat.is_cpu and self.in_channels >= MIN_CHANNELS
+        if is_slow and self.kernel_size == (3, 3) and torch.is_grad_enabled():
+            return _Conv3x3.apply(feat, self.weight, self.bias)
+        return super().forward(feat)

@@ -4,22 +4,23 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from mmdet_ext.ops.cells import Branch, Conv, all_cells, as_maps, convolve_patches
-from mmdet_ext.ops.deform import DeformKernel
+from mmdet_ext.ops.branch import Branch, ConvBlock
+from mmdet_ext.ops.cells import all_cell_inds, conv_patches, unflatten_cells
+from mmdet_ext.ops.deform import DeformConv
 
 
 class CrossStar(NamedTuple):
     features: Tensor  # the adapted features
-    guiding_shift: Tensor  # x and y from the corner's cell towards the centre, in cells
-    field: Tensor  # (dy, dx) of each tap
+    guiding_shift: Tensor  # x and y from the corner's cell toward the center, in cells
+    field: Tensor  # the deformable convolution's offsets: (dy, dx) of each tap
 
 
 def cross_star_layers(
-    in_channels: int, out_channels: int, hidden_channels: int, kernel: int
+    in_channels: int, out_channels: int, hidden_channels: int, kernel_size: int
 ) -> dict[str, nn.Module]:
     """The op's layers, under mmdet's names and in its order."""
-    feat_adaption = DeformKernel(in_channels, out_channels, kernel)
-    dcn_offset = Conv(2, 2 * kernel * kernel, 1, bias=False)
+    feat_adaption = DeformConv(in_channels, out_channels, kernel_size)
+    dcn_offset = ConvBlock(2, 2 * kernel_size**2, 1, bias=False)
     nn.init.normal_(dcn_offset.conv.weight, std=0.1)
     guiding_shift = Branch(in_channels, hidden_channels, 2)
     return dict(feat_adaption=feat_adaption, dcn_offset=dcn_offset, guiding_shift=guiding_shift)
@@ -27,15 +28,27 @@ def cross_star_layers(
 
 def cross_star(
     pooled: Tensor,
-    cells: Tensor,
+    cell_inds: Tensor,
     guiding_shift: Branch,
-    dcn_offset: Conv,
-    feat_adaption: DeformKernel,
+    dcn_offset: ConvBlock,
+    feat_adaption: DeformConv,
 ) -> CrossStar:
-    """The op at the cells. The guiding shift is detached on its way into the field."""
-    shift = guiding_shift.at(pooled, cells)
-    field = convolve_patches(shift.detach(), dcn_offset.conv.weight)
-    return CrossStar(feat_adaption(pooled, field, cells), shift, field)
+    """The cross-star convolution at chosen cells.
+
+    Args:
+        pooled: (B, C, H, W), the corner-pooled map.
+        cell_inds: (N,).
+        guiding_shift: Predicts the guiding shift from the pooled map.
+        dcn_offset: Turns the detached guiding shift into the offsets of the taps.
+        feat_adaption: The deformable convolution over the pooled map.
+
+    Returns:
+        The features (N, out_channels), the guiding shift (N, 2) and the offsets (N, 2 * T).
+    """
+    shift = guiding_shift.at(pooled, cell_inds)
+    offset_field = conv_patches(shift.detach(), dcn_offset.conv.weight)
+    features = feat_adaption.at(pooled, offset_field, cell_inds)
+    return CrossStar(features, shift, offset_field)
 
 
 class CrossStarDeformConv(nn.Module):
@@ -51,8 +64,8 @@ class CrossStarDeformConv(nn.Module):
     """
 
     guiding_shift: Branch
-    dcn_offset: Conv
-    feat_adaption: DeformKernel
+    dcn_offset: ConvBlock
+    feat_adaption: DeformConv
 
     def __init__(
         self,
@@ -63,33 +76,51 @@ class CrossStarDeformConv(nn.Module):
     ) -> None:
         super().__init__()
         self.in_channels = in_channels
-        widths = (out_channels or in_channels, hidden_channels or in_channels)
-        for name, layer in cross_star_layers(in_channels, *widths, kernel_size).items():
+        layers = cross_star_layers(
+            in_channels, out_channels or in_channels, hidden_channels or in_channels, kernel_size
+        )
+        for name, layer in layers.items():
             self.add_module(name, layer)
 
     def forward(self, pooled: Tensor, cells: Tensor | None = None) -> CrossStar:
-        """Maps (B, ., H, W); or rows (N, .), given cells (N, 3) as image, y, x."""
+        """Convolve a whole map, or chosen cells of it.
+
+        Args:
+            pooled: (B, in_channels, H, W).
+            cells: (N, 3) integers, as image, y, x. By default, all cells.
+
+        Returns:
+            The adapted features, the guiding shift and the taps' offsets, which have
+            ``out_channels``, 2 and ``2 * kernel_size ** 2`` channels. Each is (B, channels, H, W),
+            or (N, channels) if ``cells`` is given.
+        """
         if pooled.ndim != 4 or pooled.shape[1] != self.in_channels:
             raise ValueError(
                 f"pooled must have shape (B, {self.in_channels}, H, W), "
                 f"but has {tuple(pooled.shape)}."
             )
-        flat = all_cells(pooled) if cells is None else _flatten(cells, pooled)
-        rows = cross_star(pooled, flat, self.guiding_shift, self.dcn_offset, self.feat_adaption)
-        return CrossStar(*(as_maps(part, pooled) for part in rows)) if cells is None else rows
+        cell_inds = all_cell_inds(pooled) if cells is None else _to_cell_inds(cells, pooled)
+        outputs = cross_star(
+            pooled, cell_inds, self.guiding_shift, self.dcn_offset, self.feat_adaption
+        )
+        if cells is not None:
+            return outputs
+        return CrossStar._make(unflatten_cells(output, pooled.shape) for output in outputs)
 
 
-def _flatten(cells: Tensor, maps: Tensor) -> Tensor:
-    batch, _, height, width = maps.shape
+def _to_cell_inds(cells: Tensor, feat: Tensor) -> Tensor:
+    batch_size, _, height, width = feat.shape
     if cells.shape[1:] != (3,) or cells.is_floating_point():
         raise ValueError(
             "cells must be integers of shape (N, 3), as image, y, x, "
             f"but are {cells.dtype} of shape {tuple(cells.shape)}."
         )
-    outside = ((cells < 0) | (cells >= cells.new_tensor([batch, height, width]))).any(1)
-    if outside.any():
+    limits = cells.new_tensor([batch_size, height, width])
+    is_outside = ((cells < 0) | (cells >= limits)).any(1)
+    if is_outside.any():
         raise ValueError(
-            f"Cell {cells[outside][0].tolist()} is outside {batch} maps of {height} x {width}."
+            f"Cell {cells[is_outside][0].tolist()} is outside "
+            f"{batch_size} maps of {height} x {width}."
         )
-    image, y, x = cells.long().unbind(1)
-    return (image * height + y) * width + x
+    img_inds, y, x = cells.long().unbind(1)
+    return (img_inds * height + y) * width + x

@@ -1,9 +1,12 @@
 """CentripetalNet through mmengine's runner: stock's config, masks, flips, scales and pictures."""
 
+import copy
+
 import pytest
 import torch
 from mmdet.models import CentripetalHead as StockHead
 from mmdet.registry import MODELS
+from mmdet.structures.bbox import bbox_flip
 from mmengine import Config
 from mmengine.runner import Runner
 
@@ -11,6 +14,8 @@ from mmdet_ext import viz
 from mmdet_ext.data.shapes import CLASSES, write_shapes
 from mmdet_ext.models import CentripetalHead
 from tests.support import ROOT, stock_config
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -60,20 +65,36 @@ def test_stocks_config_resumes_from_stock_and_flip_tests(shapes, tmp_path):
     first = Runner.from_cfg(config)
     first.train()
 
-    config.model.bbox_head.type, config.resume, config.train_cfg.max_epochs = (
-        "CentripetalHead",
-        True,
-        2,
-    )
+    config.model.bbox_head.type = "CentripetalHead"
+    config.resume = True
+    config.train_cfg.max_epochs = 2
     second = Runner.from_cfg(config)
     assert type(second.train().bbox_head) is CentripetalHead
     assert {int(state["step"]) for state in second.optim_wrapper.optimizer.state.values()} == {2}
     first.load_checkpoint(str(tmp_path / "epoch_2.pth"), strict=True)
 
     runner = with_views(config, tmp_path / "epoch_2.pth")
+    runner.load_or_resume()
+    model = runner.model.eval()
+    head = model.module.bbox_head
+    for shifts in (head.tl_centripetal_shift, head.br_centripetal_shift):
+        shifts[-1][-1].conv.bias.data.fill_(2)  # so that corners pair after only two steps
+    batch = next(iter(runner.test_dataloader))
     with torch.no_grad():
-        found = runner.model.eval().test_step(next(iter(runner.test_dataloader)))
-    assert found[0].pred_instances.bboxes.shape[1] == 4
+        views = [
+            model.module.test_step(dict(inputs=inputs, data_samples=copy.deepcopy(samples)))[0]
+            for inputs, samples in zip(batch["inputs"], batch["data_samples"], strict=True)
+        ]
+        merged = model.test_step(batch)[0].pred_instances.bboxes
+    assert sorted(view.flip for view in views) == [False, True]
+    is_from_view = []
+    for view in views:
+        bboxes = view.pred_instances.bboxes
+        if view.flip:
+            bboxes = bbox_flip(bboxes, view.ori_shape)
+        is_from_view.append(torch.cdist(merged, bboxes, p=torch.inf).amin(1) < 0.01)
+    assert all(is_from.any() for is_from in is_from_view)
+    assert torch.stack(is_from_view).any(0).all()
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +131,7 @@ def test_masks_are_learned_in_the_original_frame(masked):
     assert masked[2]["coco/segm_mAP_75"] > 0.8
 
 
-def test_c9_masks_go_through_flips_and_scales(masked):
+def test_masks_go_through_flips_and_scales(masked):
     config, folder, _ = masked
     assert with_views(config, folder / "epoch_200.pth").test()["coco/segm_mAP_75"] > 0.8
     config = Config(config.to_dict())
@@ -126,7 +147,7 @@ def test_views_that_do_not_say_their_scale_are_refused(masked):
         with_views(config, masked[1] / "epoch_200.pth").test()
 
 
-def test_pictures(masked, shapes, tmp_path):
+def test_pictures_show_the_shifts_stars_and_heatmaps(masked, shapes, tmp_path):
     folder = masked[1]
     seen = viz.inspect_corners(
         folder / "config.py", folder / "epoch_200.pth", shapes / "images/train_0001.png"
@@ -137,4 +158,4 @@ def test_pictures(masked, shapes, tmp_path):
     stars = viz.draw_cross_stars(seen, corners=1).axes[0].collections
     assert [len(points.get_offsets()) for points in stars] == [9, 1]
     viz.draw_heatmaps(seen).savefig(tmp_path / "heat.png")
-    assert seen.heat["tl"].max() > 0.3
+    assert seen.heatmaps["tl"].max() > 0.3

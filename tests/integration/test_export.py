@@ -83,7 +83,7 @@ def test_corner_variants_with_a_border(project, grouping, adaption):
     # Untrained heatmaps are nearly flat, so that rounding would choose their peaks.
     weights = {k: v for k, v in trained.model.state_dict().items() if "dcn_offset" not in k}
     weights |= {k.replace("tl_", "ct_"): v for k, v in weights.items()}
-    model.load_state_dict(weights, strict=False)
+    model.load_state_dict(model.state_dict() | weights, strict=False)
     assert_same(model.eval(), some_images(trained), border=(3, 60, 5, 60))
 
 

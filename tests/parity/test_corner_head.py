@@ -1,5 +1,7 @@
 """CentripetalHead beside stock's, with the same weights."""
 
+import copy
+import inspect
 import itertools
 import re
 from collections import defaultdict
@@ -10,19 +12,19 @@ import torch
 from mmdet.datasets import transforms
 from mmdet.models import CentripetalHead as StockHead
 from mmdet.models.utils import gaussian_radius as stock_radius
-from mmdet.registry import MODELS, TRANSFORMS
+from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import HorizontalBoxes
 from torch.testing import assert_close
 
-from benchmarks.scenes import random_scene, read_scenes
+from benchmarks.scenes import random_scene
+from mmdet_ext.analysis.twins import build_twins
 from mmdet_ext.functional.corner.targets import gaussian_radius, keypoint_targets
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.unpack import concat_gt
-from mmdet_ext.ops.cells import read_at
+from mmdet_ext.ops.cells import gather_cells
 from tests.support import (
     assert_same_detections,
     assert_same_gradients,
-    assert_same_losses,
     sample,
     stock_config,
     total,
@@ -40,10 +42,9 @@ OTHER_LOSSES = dict(
 
 def heads(**changes):
     settings = dict(STOCK.model.bbox_head, in_channels=8, test_cfg=STOCK.model.test_cfg) | changes
-    ours, stock = MODELS.build(settings), MODELS.build(settings | dict(type=StockHead))
+    ours, stock = build_twins(settings)
     assert type(ours) is CentripetalHead
-    stock.init_weights()
-    ours.load_state_dict(stock.state_dict())
+    assert type(stock) is StockHead
     return ours, stock
 
 
@@ -51,28 +52,40 @@ def features():
     return [torch.randn(2, 8, *MAP).requires_grad_() for _ in range(2)]
 
 
-@pytest.fixture(scope="module")
-def scenes(data):
-    scenes = read_scenes(data / "coco/instances_val2017_subset.json")
+@pytest.fixture
+def busiest_first(scenes):
     return sorted(scenes, key=lambda scene: -len(scene.boxes))
 
 
 @pytest.mark.parametrize("embedding", [0, 1])
-def test_parameters_have_stocks_names_order_and_start(embedding):
+def test_parameters_have_stocks_names_order_and_initial_spread(embedding):
     settings = dict(num_classes=80, in_channels=32, corner_emb_channels=embedding)
-    ours, stock = CentripetalHead(**settings), StockHead(**settings)
-    ours.init_weights(), stock.init_weights()
+    ours = CentripetalHead(**settings)
+    stock = StockHead(**settings)
+    ours.init_weights()
+    stock.init_weights()
     assert list(ours.state_dict()) == list(stock.state_dict())
     drawn = defaultdict(list)  # over corners and stacks, since some layers have only 36 weights
     for (name, mine), theirs in zip(ours.named_parameters(), stock.parameters(), strict=True):
         if mine.numel() > 30 and "_emb" not in name:
-            drawn[re.sub(r"^.._(\w+)\.\d", r"\1", name)].append(
-                torch.stack([mine, theirs]).flatten(1)
-            )
-    for name, values in drawn.items():
-        mine, theirs = torch.cat(values, 1).square().mean(1).sqrt().tolist()
-        assert mine == pytest.approx(theirs, rel=0.3), name
+            layer = re.sub(r"^.._(\w+)\.\d", r"\1", name)
+            drawn[layer].append(torch.stack([mine, theirs]).flatten(1))
+    for layer, values in drawn.items():
+        values = torch.cat(values, 1)
+        mine, theirs = values.square().mean(1).sqrt().tolist()
+        # The ratio of two root mean squares of n normal draws has a standard error of 1 / sqrt(n).
+        standard_error = values.shape[1] ** -0.5
+        assert mine == pytest.approx(theirs, rel=4 * standard_error), layer
     stock.load_state_dict(ours.state_dict())
+
+
+@pytest.mark.parametrize("method", ["loss_by_feat", "predict_by_feat", "forward_single"])
+def test_signatures_are_stocks(method):
+    def positional(head_type):
+        parameters = inspect.signature(getattr(head_type, method)).parameters.values()
+        return [(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    assert positional(CentripetalHead) == positional(StockHead)
 
 
 @pytest.mark.parametrize(
@@ -80,14 +93,16 @@ def test_parameters_have_stocks_names_order_and_start(embedding):
     [{}, OTHER_LOSSES, dict(loss_heatmap=dict(type="MSELoss"), loss_offset=dict(type="MSELoss"))],
 )
 @pytest.mark.parametrize("images", [(0, 300), (250, -1), (-1, -2)])  # the last have no boxes
-def test_losses_and_gradients(scenes, device, changes, images):
+def test_losses_and_gradients_equal_stocks(busiest_first, device, changes, images):
     ours, stock = heads(**changes)
     ours, maps = ours.to(device), features()
-    samples = [sample(SHAPE, scenes[i].resized(SHAPE).truth()) for i in images]
+    samples = [sample(SHAPE, busiest_first[i].resized(SHAPE).truth()) for i in images]
     mine = ours.loss([m.to(device) for m in maps], [s.to(device) for s in samples])
     theirs = stock.loss(maps, samples)
-    assert_same_losses(mine, theirs)
-    total(mine).backward(), total(theirs).backward()
+    assert list(mine) == list(theirs)
+    assert_close(mine, theirs, rtol=1e-4, atol=1e-6, check_device=False)  # also their structure
+    total(mine).backward()
+    total(theirs).backward()
     assert all(parameter.grad is not None for parameter in ours.parameters())
     assert_same_gradients(ours, stock, 1e-3)
 
@@ -96,23 +111,25 @@ def test_dense_outputs_and_the_by_feat_methods():
     (ours, stock), maps = heads(), features()
     outputs = ours(maps)
     assert_close(outputs, stock(maps), atol=1e-4, rtol=1e-4)
-    truths = [random_scene(SHAPE, 5, seed).truth() for seed in (0, 1)]
-    metas = [sample(SHAPE, truth).metainfo for truth in truths]
-    assert_same_losses(*(head.loss_by_feat(*outputs, truths, metas) for head in (ours, stock)))
+    gts = [random_scene(SHAPE, 5, seed).truth() for seed in (0, 1)]
+    metas = [sample(SHAPE, gt).metainfo for gt in gts]
+    assert_close(ours.loss_by_feat(*outputs, gts, metas), stock.loss_by_feat(*outputs, gts, metas))
 
 
-def test_targets_of_real_boxes(scenes):
+def test_targets_equal_stocks(busiest_first):
     stock, shape = heads()[1], (4, 80, 128, 128)
     for start in range(0, 500, 100):
-        truths = [scene.resized((511, 511)).truth() for scene in scenes[start : start + 4]]
-        boxes, labels = [t.bboxes for t in truths], [t.labels for t in truths]
+        gts = [scene.resized((511, 511)).truth() for scene in busiest_first[start : start + 4]]
+        boxes, labels = [t.bboxes for t in gts], [t.labels for t in gts]
         dense = stock.get_targets(boxes, labels, shape, (511, 511), False, True, True)
-        targets = keypoint_targets(concat_gt(truths, [], 80), (1, -1), shape, (511, 511))
-        for name, ours in zip(("topleft", "bottomright"), targets, strict=True):
-            assert_close(ours.heat, dense[f"{name}_heatmap"])
-            mine = ours.offset, ours.guiding_shift, ours.to_centre.log()
+        targets = keypoint_targets(concat_gt(gts, [], 80), ("tl", "br"), shape, (511, 511))
+        for name, ours in zip(("topleft", "bottomright"), targets.values(), strict=True):
+            assert_close(ours.heatmap, dense[f"{name}_heatmap"])
+            mine = ours.offsets, ours.guiding_shifts, ours.center_shifts.log()
             kinds = "offset", "guiding_shift", "centripetal_shift"
-            assert_close(mine, [read_at(dense[f"{name}_{kind}"], ours.cells) for kind in kinds])
+            assert_close(
+                mine, [gather_cells(dense[f"{name}_{kind}"], ours.cell_inds) for kind in kinds]
+            )
 
 
 def test_the_radius_of_every_size():
@@ -121,34 +138,43 @@ def test_the_radius_of_every_size():
     assert gaussian_radius(torch.tensor(sizes).float()).tolist() == expected
 
 
+@pytest.mark.slow
 def test_training_gives_the_same_curve_and_detections():
-    pair, maps = heads(num_classes=3, num_feat_levels=1), features()[:1]
-    truths = [random_scene(SHAPE, 40, seed, 3).truth() for seed in (0, 1)]
-    samples, curves = [sample(SHAPE, truth) for truth in truths], []
-    for head in pair:
-        optimizer, curve = torch.optim.Adam(head.parameters(), 2e-3), []
-        for _ in range(40):
-            optimizer.zero_grad()
-            loss = total(head.loss(maps, samples))
-            loss.backward()
-            optimizer.step()
-            curve.append(loss.item())
-        curves.append(curve)
-    assert curves[0][-1] < curves[0][0] / 10
-    assert_close(curves[0][:10], curves[1][:10], rtol=1e-3, atol=0)
-    assert_close(*curves, rtol=0.1, atol=0)  # Adam makes rounding errors grow
+    ours, stock = heads(num_classes=3, num_feat_levels=1)
+    maps = features()[:1]
+    gts = [random_scene(SHAPE, 40, seed, 3).truth() for seed in (0, 1)]
+    samples = [sample(SHAPE, gt) for gt in gts]
+    optimizers = {head: torch.optim.Adam(head.parameters(), 2e-3) for head in (ours, stock)}
 
-    ours, stock = (head.eval() for head in pair)
+    def step(head):
+        optimizers[head].zero_grad()
+        loss = total(head.loss(maps, samples))
+        loss.backward()
+        optimizers[head].step()
+        return loss.item()
+
+    # Adam makes rounding errors grow, so the two train apart for only ten steps at a time.
+    curve = []
+    for _ in range(4):
+        ours.load_state_dict(stock.state_dict())
+        optimizers[ours].load_state_dict(copy.deepcopy(optimizers[stock].state_dict()))
+        for _ in range(10):
+            curve.append(step(stock))
+            assert step(ours) == pytest.approx(curve[-1], rel=1e-3)
+    assert curve[-1] < curve[0] / 10
+
+    ours.eval()
+    stock.eval()
     ours.load_state_dict(stock.state_dict())
     meta = dict(ori_shape=(100, 140), scale_factor=(0.5, 0.5), border=np.float32([6, 56, 4, 74]))
-    samples = [sample(SHAPE, truth, **meta) for truth in truths]
+    samples = [sample(SHAPE, gt, **meta) for gt in gts]
     for rescale in (True, False):
         with torch.no_grad():
             found = [head.predict(maps, samples, rescale) for head in (ours, stock)]
             dense = ours.predict_by_feat(*ours(maps), [s.metainfo for s in samples], rescale)
         for mine, theirs, from_dense in zip(*found, dense, strict=True):
             limit = torch.tensor([140, 100] * 2) * (1 if rescale else 0.5)
-            theirs.bboxes = theirs.bboxes.minimum(limit)  # C7
+            theirs.bboxes = theirs.bboxes.minimum(limit)  # stock does not clip
             assert len(theirs) > 20
             assert_same_detections(mine, theirs)
             assert_same_detections(from_dense, theirs)

@@ -44,7 +44,7 @@ def test_without_a_least_score_each_box_is_returned_once():
 
 
 @pytest.mark.parametrize("nms", SETTINGS)
-def test_c5_half_precision_and_no_boxes(nms):
+def test_half_precision_and_no_boxes(nms):
     boxes = torch.tensor([[0, 0, 1000, 1000], [2000, 0, 2008, 8]]).half()
     scores, labels = torch.tensor([0.5, 0.75]).half(), torch.tensor([79, 79])
     assert suppress(boxes, scores, labels, nms, 9)[0].tolist() == [1, 0]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +40,7 @@ def cross_star(op, pooled, deform=deform_conv):
     return deform(pooled, field, op.feat_adaption.weight), shift, field
 
 
-def adapted(name, layers, pooled, sign):
+def adapted(name, layers, pooled, kind):
     """The features that each adaption gives, densely."""
     if name == "NoAdaption":
         return pooled
@@ -47,9 +48,9 @@ def adapted(name, layers, pooled, sign):
         field = layers["dcn_offset"](pooled)
     elif name == "CrossStarAdaption":
         field = layers["dcn_offset"](layers["guiding_shift"](pooled).detach())
-    else:  # the taps lie at the box's corners, the middles of its sides and its centre
+    else:  # the taps lie at the box's corners, the middles of its sides and its center
         dx, dy = layers["guiding_shift"](pooled).detach().unbind(1)
-        steps = [0, 1, 2] if sign > 0 else [-2, -1, 0]
+        steps = [0, 1, 2] if kind == "tl" else [-2, -1, 0]
         moves = [
             (steps[i] * dy - (i - 1), steps[j] * dx - (j - 1)) for i in range(3) for j in range(3)
         ]
@@ -64,35 +65,48 @@ def _in_middle(point, box, share):
     )
 
 
-def pair_score(name, first, second, centres):
-    """A pair's score under a grouping, or None. Each keypoint is (score, label, place, code)."""
-    box, score = [*first[2], *second[2]], (first[0] + second[0]) / 2
-    width, height = box[2] - box[0], box[3] - box[1]
-    if first[1] != second[1] or width <= 0 or height <= 0:
+class Keypoint(NamedTuple):
+    score: float
+    label: int
+    point: list  # x and y in pixels
+    pred: list  # the grouping's branch's output
+
+
+def _predicted_center(name, corner, direction):
+    shift = corner.pred if name == "CentreRegressionGrouping" else map(math.exp, corner.pred)
+    return [max(at + direction * 4 * by, 0) for at, by in zip(corner.point, shift, strict=True)]
+
+
+def pair_score(name, tl, br, centers):
+    """A pair's score under a grouping, or None."""
+    box = [*tl.point, *br.point]
+    width = box[2] - box[0]
+    height = box[3] - box[1]
+    if tl.label != br.label or width <= 0 or height <= 0:
         return None
-    centres = [centre for centre in centres if centre[1] == first[1]]
+    score = (tl.score + br.score) / 2
+    centers = [center for center in centers if center.label == tl.label]
     if name in ("EmbeddingGrouping", "TripletGrouping"):
-        if math.dist(first[3], second[3]) > 0.5:
+        if math.dist(tl.pred, br.pred) > 0.5:
             return None
         if name == "EmbeddingGrouping":
             return score
         share = 1 / 5 if width * height > 150**2 else 1 / 3
-        within = [centre[0] for centre in centres if _in_middle(centre[2], box, share)]
+        within = [center.score for center in centers if _in_middle(center.point, box, share)]
         return (2 * score + max(within)) / 3 if within else None
 
-    way = (lambda code: code) if name == "CentreRegressionGrouping" else math.exp
-    guesses = [
-        [max(place + sign * 4 * way(code), 0) for place, code in zip(*corner[2:], strict=True)]
-        for corner, sign in ((first, 1), (second, -1))
-    ]
+    tl_center = _predicted_center(name, tl, 1)
+    br_center = _predicted_center(name, br, -1)
     if name == "CentrePredictionGrouping":
-        if not centres:
+        if not centers:
             return None
-        guesses = [min((c[2] for c in centres), key=partial(math.dist, g)) for g in guesses]
+        points = [center.point for center in centers]
+        tl_center = min(points, key=partial(math.dist, tl_center))
+        br_center = min(points, key=partial(math.dist, br_center))
     share = 1 / 2.1 if width * height > 3500 else 1 / 2.4
-    if not all(_in_middle(guess, box, share) for guess in guesses):
+    if not (_in_middle(tl_center, box, share) and _in_middle(br_center, box, share)):
         return None
-    between = abs((guesses[0][0] - guesses[1][0]) * (guesses[0][1] - guesses[1][1]))
+    between = abs((tl_center[0] - br_center[0]) * (tl_center[1] - br_center[1]))
     return score * math.exp(-between / (share * width * share * height))
 
 

@@ -16,8 +16,8 @@ from tests.support import instances, sample, total
 
 
 def targets(boxes, device="cpu"):
-    truth = concat_gt([instances(boxes).to(device)], [{}], 1)
-    return keypoint_targets(truth, (1, -1), (1, 1, 128, 128), (512, 512))
+    gt = concat_gt([instances(boxes).to(device)], [{}], 1)
+    return list(keypoint_targets(gt, ("tl", "br"), (1, 1, 128, 128), (512, 512)).values())
 
 
 def lattice(count, pitch, side):
@@ -25,10 +25,10 @@ def lattice(count, pitch, side):
     return instances(torch.cat([corners, corners + side], 1))
 
 
-def test_c1_the_last_box_in_a_cell_wins(device):
+def test_the_last_box_in_a_cell_wins(device):
     top_left, bottom_right = targets([[40, 40, 120, 120], [40, 40, 400, 300]], device)
-    assert top_left.to_centre.tolist() == [[45, 32.5]]
-    assert (len(top_left.peaks), len(bottom_right.peaks)) == (1, 2)
+    assert top_left.center_shifts.tolist() == [[45, 32.5]]
+    assert (len(top_left.pos_inds), len(bottom_right.pos_inds)) == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -42,15 +42,17 @@ def test_c1_the_last_box_in_a_cell_wins(device):
         ([400, 50, 545, 90], [400, 50, 512, 90]),
     ],
 )
-def test_c2_odd_boxes_are_clipped_or_dropped(box, as_if):
+def test_odd_boxes_are_clipped_or_dropped(box, as_if):
     assert_close(targets(box), targets(as_if))
-    assert all(len(t.cells) == bool(as_if) and (t.offset.abs() <= 1).all() for t in targets(box))
+    assert all(
+        len(t.cell_inds) == bool(as_if) and (t.offsets.abs() <= 1).all() for t in targets(box)
+    )
     losses = light_head().loss([torch.randn(1, 8, 128, 128)], [sample((512, 512), instances(box))])
     assert total(losses).isfinite()
 
 
 @pytest.mark.parametrize(("gap", "best_cross_pair"), [("area", 1), ("length", 0.42)])
-def test_c3_only_the_length_gap_tells_aligned_cross_pairs_apart(gap, best_cross_pair):
+def test_only_the_length_gap_tells_aligned_cross_pairs_apart(gap, best_cross_pair):
     found = decode_ideal(lattice(5, 48, 60), (288, 288), with_nms=False, centre_gap=gap)
     is_true = ((found.bboxes[:, 2:] - found.bboxes[:, :2] - 60).abs() < 0.01).all(1)
     assert is_true.sum() == 25
@@ -58,13 +60,13 @@ def test_c3_only_the_length_gap_tells_aligned_cross_pairs_apart(gap, best_cross_
     assert found.scores[~is_true].max().item() == pytest.approx(best_cross_pair, abs=0.01)
 
 
-def test_c4_every_limit_is_a_setting():
+def test_every_limit_is_a_setting():
     limits = dict(corner_topk=1300, max_pairs=1300, max_per_img=1300)
     assert len(decode_ideal(lattice(35, 24, 14), (864, 864), **limits)) == 1225
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_c5_a_batch_of_33_under_autocast(device, dtype):
+def test_a_batch_of_33_under_autocast(device, dtype):
     head, maps = light_head().to(device), [torch.randn(33, 8, 8, 8, device=device)]
     samples = [sample((32, 32), instances([3, 4, 25, 28]).to(device))] * 33
     with torch.autocast(device, dtype):
@@ -74,15 +76,15 @@ def test_c5_a_batch_of_33_under_autocast(device, dtype):
     assert all(parameter.grad.isfinite().all() for parameter in head.parameters())
 
 
-def test_c6_few_corners_small_maps_and_score_thr():
-    truth = instances([1, 1, 14, 13])
-    assert len(decode_ideal(truth, (16, 16), corner_topk=1)) == 1
-    assert len(decode_ideal(truth, (16, 16), corner_topk=500)) == 1
-    assert len(decode_ideal(truth, (16, 16), score_thr=1.0)) == 0
-    assert len(decode_ideal(truth, (16, 16), score_thr=1.0, distance_threshold=0.5)) == 1
+def test_few_corners_small_maps_and_score_thr():
+    gt = instances([1, 1, 14, 13])
+    assert len(decode_ideal(gt, (16, 16), corner_topk=1)) == 1
+    assert len(decode_ideal(gt, (16, 16), corner_topk=500)) == 1
+    assert len(decode_ideal(gt, (16, 16), score_thr=1.0)) == 0
+    assert len(decode_ideal(gt, (16, 16), score_thr=1.0, distance_threshold=0.5)) == 1
 
 
-def test_c7_boxes_are_clipped_to_the_original_image():
+def test_boxes_are_clipped_to_the_original_image():
     found = decode_ideal(instances([10, 10, 60, 62]), (64, 64), meta=dict(ori_shape=(50, 55)))
     assert_close(found.bboxes, torch.tensor([[10.0, 10, 55, 50]]))
 
@@ -90,7 +92,7 @@ def test_c7_boxes_are_clipped_to_the_original_image():
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("polygons", [True, False])
 @pytest.mark.parametrize(("box", "kept"), [([-900, 100, 100, 150], 0), ([2, 2, 30, 30], 1)])
-def test_c8_the_crop_ends_and_carries_masks(dtype, polygons, box, kept):
+def test_the_crop_ends_and_carries_masks(dtype, polygons, box, kept):
     x1, y1, x2, y2 = box
     masks = PolygonMasks([[np.float32([x1, y1, x2, y1, x2, y2, x1, y2])]], 480, 640)
     image = np.repeat(masks.to_ndarray()[0][..., None] * 255, 3, 2).astype(dtype)
@@ -110,19 +112,19 @@ def test_c8_the_crop_ends_and_carries_masks(dtype, polygons, box, kept):
 
 @pytest.mark.parametrize("loss", ["GaussianFocalLoss", "MSELoss"])
 @pytest.mark.parametrize("boxes", [[], [20, 20, 36, 36]])
-def test_a8_background_in_a_crowd_is_not_taught(loss, boxes):
+def test_background_in_a_crowd_is_ignored(loss, boxes):
     head = light_head(ignore_crowds=True, loss_heatmap=dict(type=loss))
     outputs = head([torch.randn(1, 8, 16, 16)])
     meta = sample((64, 64), instances([])).metainfo
     losses = head.loss_by_feat(*outputs, [instances(boxes)], [meta], [instances([16, 16, 47, 47])])
-    taught = torch.autograd.grad(total(losses), outputs[0])[0][0] != 0
-    expected = torch.ones_like(taught)
+    has_gradient = torch.autograd.grad(total(losses), outputs[0])[0][0] != 0
+    expected = torch.ones_like(has_gradient)
     expected[:, 4:12, 4:12] = False
     expected[0, 5, 5] = bool(boxes)
-    assert torch.equal(taught, expected)
+    assert torch.equal(has_gradient, expected)
 
 
-def test_bad_settings_and_truth_are_named():
+def test_bad_settings_and_boxes_are_named():
     for settings, message in [
         (dict(test_cfg=dict(corner_topk=0)), "corner_topk.* 0"),
         (dict(test_cfg=dict(local_maximum_kernel=2)), "odd, not 2"),
@@ -132,9 +134,9 @@ def test_bad_settings_and_truth_are_named():
         with pytest.raises(ValueError, match=message):
             light_head(**settings)
     maps = [torch.randn(1, 8, 8, 8)]
-    for truth in (instances([0, 0, 9, 9], [3]), instances([0, 0, torch.nan, 9])):
+    for gt in (instances([0, 0, 9, 9], [3]), instances([0, 0, torch.nan, 9])):
         with pytest.raises(ValueError, match=r"a\.jpg has the box"):
-            light_head().loss(maps, [sample((32, 32), truth, img_path="a.jpg")])
+            light_head().loss(maps, [sample((32, 32), gt, img_path="a.jpg")])
     with pytest.raises(ValueError, match="num_feat_levels is 2, but the head got 1"):
         light_head(num_feat_levels=2).loss(
             maps, [sample((32, 32), random_scene((32, 32), 0).truth())]

@@ -10,32 +10,32 @@ from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from mmdet.structures.mask import BitmapMasks
 
 from benchmarks.scenes import random_scene
-from mmdet_ext.functional.masks import choose_regions, mask_targets, paste_masks
+from mmdet_ext.functional.masks import mask_targets, paste_masks, sample_rois
 
 
 def test_pasting_equals_mmdets(device):
-    chances, boxes = torch.rand(20, 28, 28), random_scene((120, 150), 20).boxes - 10
-    expected = _do_paste_mask(chances[:, None], boxes, 100, 130, skip_empty=False)[0]
-    ours = paste_masks(chances.to(device), boxes.to(device), (100, 130), 0.5).cpu()
+    probs, boxes = torch.rand(20, 28, 28), random_scene((120, 150), 20).boxes - 10
+    expected = _do_paste_mask(probs[:, None], boxes, 100, 130, skip_empty=False)[0]
+    ours = paste_masks(probs.to(device), boxes.to(device), (100, 130), 0.5).cpu()
     clear = (expected - 0.5).abs() > 1e-4
     assert torch.equal(ours[clear], (expected >= 0.5)[clear])
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (2, -20), (0.1, 0), (0.1, 56)])
 def test_targets_equal_mmdets_also_past_the_edge(device, scale, shift):
-    masks, which = (torch.rand(4, 60, 70) > 0.5).byte().numpy(), torch.randint(4, (30,))
+    masks, gt_inds = (torch.rand(4, 60, 70) > 0.5).byte().numpy(), torch.randint(4, (30,))
     boxes = random_scene((60, 70), 30).boxes * scale + shift
-    soft = BitmapMasks(masks, 60, 70).to_tensor(torch.float32, "cpu")[which, None]
+    soft = BitmapMasks(masks, 60, 70).to_tensor(torch.float32, "cpu")[gt_inds, None]
     soft = mmcv.ops.roi_align(soft, torch.cat([torch.arange(30)[:, None], boxes], 1), 28)[:, 0]
-    ours = mask_targets(masks, which.to(device), boxes.to(device), 28).cpu()
+    ours = mask_targets(masks, gt_inds.to(device), boxes.to(device), 28).cpu()
     clear = (soft - 0.5).abs() > 1e-4
     assert torch.equal(ours[clear], (soft >= 0.5)[clear].float())
 
 
-def test_regions_are_true_boxes_and_proposals_that_match():
+def test_rois_are_gt_boxes_and_proposals_that_match():
     boxes = torch.tensor([[0.0, 0, 10, 10], [20, 20, 40, 40]])
-    regions, matched = choose_regions(torch.cat([boxes[1:] + 1, boxes + 9]), boxes, 0.5, 9)
-    assert sorted(zip(regions[:, 0].tolist(), matched.tolist(), strict=True)) == [
+    rois, gt_inds = sample_rois(torch.cat([boxes[1:] + 1, boxes + 9]), boxes, 0.5, 9)
+    assert sorted(zip(rois[:, 0].tolist(), gt_inds.tolist(), strict=True)) == [
         (0, 0),
         (20, 1),
         (21, 1),

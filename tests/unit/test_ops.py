@@ -9,8 +9,8 @@ from mmdet.registry import MODELS
 from torch.testing import assert_close
 
 from mmdet_ext.ops import CrossStarDeformConv, conv
-from mmdet_ext.ops.cells import all_cells
-from mmdet_ext.ops.corner_pool import FEW_VALUES, corner_pool
+from mmdet_ext.ops.cells import all_cell_inds
+from mmdet_ext.ops.corner_pool import MAX_CUMMAX_VALUES, corner_pool
 from mmdet_ext.ops.deform import deform_conv_at
 from tests.reference import corners as reference
 
@@ -33,7 +33,7 @@ def mmcvs(maps, field, weight):
 
 @pytest.mark.parametrize("deform", [reference.deform_conv, mmcvs])
 @pytest.mark.parametrize("kernel", [1, 3])
-def test_values_and_gradients(device, deform, kernel):
+def test_cross_star_equals_the_slow_loop_and_mmcv(device, deform, kernel):
     op, pooled = far_reaching(kernel).double(), torch.randn(2, 4, 4, 5).double().requires_grad_()
     expected = with_gradients(op, pooled, reference.cross_star(op, pooled, deform))
     op, pooled = op.to(device), pooled.to(device)
@@ -49,12 +49,12 @@ def test_chosen_cells_equal_the_dense_form(device, count):
     assert_close(with_gradients(op, pooled, op(pooled, cells)), with_gradients(op, pooled, picked))
 
 
-def test_gradcheck():
+def test_deformable_convolutions_pass_gradcheck():
     shapes = [(1, 2, 3, 4), (12, 18), (2, 2, 3, 3)]
     inputs = [torch.randn(shape).double().requires_grad_() for shape in shapes]
-    assert torch.autograd.gradcheck(lambda *a: deform_conv_at(*a, all_cells(a[0])), inputs)
+    assert torch.autograd.gradcheck(lambda *a: deform_conv_at(*a, all_cell_inds(a[0])), inputs)
     op = far_reaching().double()
-    op.guiding_shift.last.weight.data.zero_()  # gradcheck would see through the detached shift
+    op.guiding_shift.conv1x1.weight.data.zero_()  # gradcheck would see through the detached shift
     assert torch.autograd.gradcheck(
         lambda x: op(x).features, torch.randn(1, 4, 3, 3).double().requires_grad_()
     )
@@ -63,7 +63,7 @@ def test_gradcheck():
 @pytest.mark.parametrize("batch", [1, 33, 48])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("autocast", [True, False])
-def test_c5_any_batch_in_half_precision(device, batch, dtype, autocast):
+def test_any_batch_in_half_precision(device, batch, dtype, autocast):
     op, pooled = CrossStarDeformConv(8).to(device), torch.randn(batch, 8, 10, 12, device=device)
     with torch.no_grad():
         expected = op(pooled).features
@@ -90,11 +90,11 @@ def test_bad_input_is_named():
 @pytest.mark.parametrize("way", ["top", "left", "bottom", "right"])
 @given(st.integers(1, 70), st.integers(1, 70), st.booleans())
 def test_corner_pooling_equals_mmcvs_among_ties_too(device, way, height, width, scanned):
-    channels = FEW_VALUES // (height * width) + 1 if scanned else 1
+    channels = MAX_CUMMAX_VALUES // (height * width) + 1 if scanned else 1
     maps = torch.randint(-4, 6, (2, channels, height, width), device=device)
     maps = maps.double().requires_grad_()
-    dim, sign = 2 if way in ("top", "bottom") else 3, 1 if way in ("top", "left") else -1
-    ours, stock = corner_pool(maps, dim, sign), mmcv.ops.CornerPool(way)(maps.relu())
+    ours = corner_pool(maps, way)
+    stock = mmcv.ops.CornerPool(way)(maps.relu())
     gradient = torch.randn_like(maps)
     assert torch.equal(ours, stock)
     assert_close(*(torch.autograd.grad(out, maps, gradient) for out in (ours, stock)))
@@ -104,13 +104,13 @@ def test_corner_pooling_equals_mmcvs_among_ties_too(device, way, height, width, 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("frozen", ["nothing", "maps", "weight"])
 def test_our_backward_pass_gives_the_usual_gradients(monkeypatch, bias, frozen, size):
-    layer = conv.SameSizeConv(conv.WIDE, 5, 3, padding=1, bias=bias)
-    maps = torch.randn(2, conv.WIDE, *size).contiguous(memory_format=torch.channels_last)
+    layer = conv.SameSizeConv(conv.MIN_CHANNELS, 5, 3, padding=1, bias=bias)
+    maps = torch.randn(2, conv.MIN_CHANNELS, *size).contiguous(memory_format=torch.channels_last)
     maps.requires_grad_(frozen != "maps"), layer.weight.requires_grad_(frozen != "weight")
     leaves, results = [t for t in (maps, *layer.parameters()) if t.requires_grad], []
     for slow in (True, False):
         monkeypatch.setattr(conv, "SLOW_WEIGHT_GRADIENT", slow)
         output = layer(maps)
-        assert ("_Convolve" in output.grad_fn.name()) == slow
+        assert ("_Conv3x3" in output.grad_fn.name()) == slow
         results.append(torch.autograd.grad(output.square().sum(), leaves))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

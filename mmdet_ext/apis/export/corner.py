@@ -1,36 +1,51 @@
 """The graph of CentripetalNet."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mmdet_ext.apis.export.graph import Graph, spatial_size
-from mmdet_ext.functional.corner.matching import could_pair
+from mmdet_ext.apis.export.graph import ExportError, Graph, spatial_size
+from mmdet_ext.functional.corner.keypoints import BR, CT, TL
+from mmdet_ext.functional.corner.matching import REJECTED, can_pair, pairs_to_detections
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.models.corner.decoding import find_corners
-from mmdet_ext.models.corner.settings import Decoding
-from mmdet_ext.models.frame import Frame
+from mmdet_ext.models.corner.decoding import find_keypoints
+from mmdet_ext.models.corner.settings import DecodeConfig
+from mmdet_ext.models.geometry import ImageGeometry
 
 
 class CornerGraph(Graph):
+    """The head's own decoding, but all pairs of corners are scored, so that shapes are fixed."""
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.settings = Decoding.read(model.bbox_head.test_cfg)
-        self.nms, self.limit = self.settings.nms or {}, self.settings.max_per_img
+        if replaced := model.bbox_head.replaced_predict_step():
+            raise ExportError(f"This head cannot be exported: the graph would skip {replaced}.")
+        self.cfg = DecodeConfig.from_test_cfg(model.bbox_head.test_cfg)
+        self.nms = self.cfg.nms or {}
+        self.limit = self.cfg.max_per_img
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
-        head, settings = self.model.bbox_head, self.settings
-        maps = head.keypoint_maps(self.model.extract_feat(batch), -1)
-        frame = Frame(
-            spatial_size(batch) / spatial_size(maps["tl"].heat), border, torch.ones(2), size
+        head = self.model.bbox_head
+        outputs = head.forward_sparse(self.model.extract_feat(batch))
+        geometry = ImageGeometry(
+            stride=spatial_size(batch) / spatial_size(outputs[TL].heat_logits),
+            border=border,
+            scale_factor=torch.ones(2),
+            ori_size=size,
         )
-        corners = find_corners(maps, [frame], head.grouping, settings)[0]
-        count = len(corners["tl"].score)
-        every = torch.arange(count * count)
-        first, second = corners["tl"].at(every // count), corners["br"].at(every % count)
-        accepted, scores = head.grouping.judge(first, second, corners.get("ct"), settings)
-        possible = could_pair(corners["tl"], corners["br"], slice(None)).flatten()
-        scores = torch.where(possible & accepted & (scores > settings.least_score), scores, 0)
-        pairs = Detections(torch.cat([first.place, second.place]).T, scores, first.label)
-        return pairs.take(scores.topk(min(settings.max_pairs, len(every))).indices)
+        (keypoints,) = find_keypoints(outputs, [geometry], head.grouping, self.cfg)
+        tl = keypoints[TL]
+        br = keypoints[BR]
+
+        num_corners = len(tl.scores)
+        pair_inds = torch.arange(num_corners * num_corners)
+        pairs = pairs_to_detections(
+            tl.take(pair_inds // num_corners),
+            br.take(pair_inds % num_corners),
+            partial(head.grouping.score_pairs, centers=keypoints.get(CT), cfg=self.cfg),
+        )
+        is_box = can_pair(tl, br).flatten() & (pairs.scores > self.cfg.min_score)
+        pairs = pairs._replace(scores=torch.where(is_box, pairs.scores, REJECTED))
+        return pairs.take(pairs.scores.topk(min(self.cfg.max_pairs, len(pair_inds))).indices)

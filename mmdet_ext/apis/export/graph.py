@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mmdet_ext.errors import UserError
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.nms import set_classes_apart
-from mmdet_ext.models.nms import COMMON, COVERED
+from mmdet_ext.models.nms import known_nms_type
 
 
 class ExportError(UserError):
@@ -35,8 +35,7 @@ class Graph(nn.Module):
     @property
     def suppresses(self) -> bool:
         """Whether NMS is inside. ONNX has an operator for the hard kind alone."""
-        plain = COMMON | COVERED["nms"]
-        return bool(self.nms) and self.nms.get("type", "nms") == "nms" and set(self.nms) <= plain
+        return known_nms_type(self.nms) == "nms"
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
         raise NotImplementedError

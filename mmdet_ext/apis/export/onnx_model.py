@@ -16,8 +16,8 @@ from torch import Tensor
 from mmdet_ext.apis.export.corner import CornerGraph
 from mmdet_ext.apis.export.graph import Graph
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.models.corner.decoding import finish
-from mmdet_ext.models.frame import Frame
+from mmdet_ext.models.corner.decoding import post_process
+from mmdet_ext.models.geometry import ImageGeometry
 from mmdet_ext.models.nms import suppress
 
 OPSET = 17
@@ -68,11 +68,13 @@ class OnnxModel:
         found = Detections(*map(torch.from_numpy, self.session.run(OUTPUTS, inputs)))
         graph, shape = self.graph, packed["inputs"].shape[1:]
         meta = dict(packed["data_samples"].metainfo, batch_input_shape=shape)
-        frame = Frame.read(meta, packed["inputs"][None])
+        geometry = ImageGeometry.from_meta(meta, packed["inputs"][None])
         if isinstance(graph, CornerGraph):
-            return finish(found, frame, graph.settings, rescale=True, with_nms=not graph.suppresses)
+            return post_process(
+                found, geometry, graph.cfg, rescale=True, with_nms=not graph.suppresses
+            )
         boxes, scores, labels = found
         if not graph.suppresses:
             keep, scores = suppress(*found, graph.nms or None, graph.limit)
             boxes, labels = boxes[keep], labels[keep]
-        return InstanceData(bboxes=boxes / frame.scale.repeat(2), scores=scores, labels=labels)
+        return InstanceData(bboxes=geometry.bboxes_to_original(boxes), scores=scores, labels=labels)

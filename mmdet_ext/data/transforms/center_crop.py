@@ -1,7 +1,7 @@
-"""CornerNet's random crop and test-time padding."""
+"""CornerNet's random crop and test-time padding. Sizes and points are arrays of (x, y)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mmdet.datasets import transforms as stock
@@ -11,78 +11,126 @@ from mmdet.structures.mask import BitmapMasks
 
 from mmdet_ext.registry import replaces_stock
 
-SIZES_TRIED, CENTRES_TRIED = 10, 50
-Window = tuple[np.ndarray, np.ndarray]  # the centre and the size of a crop, each (x, y)
+MAX_SIZE_TRIES = 10
+MAX_CENTER_TRIES = 50  # for each size
+INSTANCE_KEYS = ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags", "gt_masks")
+
+
+class _Crop(NamedTuple):
+    """A window round a point of the image. It may reach past the image's edges."""
+
+    center: np.ndarray
+    size: np.ndarray
+    img_size: np.ndarray
+
+    @property
+    def start(self) -> np.ndarray:
+        """The first pixel of the image that it shows."""
+        return np.maximum(self.center - self.size // 2, 0)
+
+    @property
+    def end(self) -> np.ndarray:
+        return np.minimum(self.center + self.size // 2, self.img_size)
+
+    @property
+    def shift(self) -> np.ndarray:
+        """From the image's pixels to the crop's."""
+        return self.size // 2 - self.center
+
+    def shows(self, points: np.ndarray) -> np.ndarray:
+        return _are_inside(points, self.start, self.end)
+
+    def border(self) -> np.ndarray:
+        """Where the image lies in the crop, in stock's order."""
+        left, top = self.start + self.shift
+        right, bottom = self.end + self.shift
+        return np.array([top, bottom, left, right], np.float32)
+
+    def cut(self, array: np.ndarray, fill: float | Sequence[float]) -> np.ndarray:
+        """The crop of an image or a mask, with ``fill`` past its edges."""
+        width, height = self.size
+        cropped = np.empty((height, width, *array.shape[2:]), array.dtype)
+        cropped[0] = fill if array.dtype.kind == "f" else np.round(fill)
+        cropped[1:] = cropped[0]  # several times faster than a pixel at a time
+        x1, y1 = self.start
+        x2, y2 = self.end
+        dx, dy = self.shift
+        cropped[y1 + dy : y2 + dy, x1 + dx : x2 + dx] = array[y1:y2, x1:x2]
+        return cropped
 
 
 @replaces_stock(TRANSFORMS)
 class RandomCenterCropPad(stock.RandomCenterCropPad):
-    """Draws the crops that stock draws, but always ends, and takes uint8 images and masks."""
+    """Draws the crops that stock draws, but always ends, and takes uint8 images and masks.
+
+    The constructor, with all its arguments, is that of mmdet's ``RandomCenterCropPad``.
+    """
 
     @autocast_box_type()
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = results["img"]
-        extent = np.array(image.shape[1::-1])
+        """Crop at random in training; in ``test_mode``, pad round the image.
+
+        Args:
+            results: ``img`` (H, W, 3). In training also ``gt_bboxes``, and any of
+                ``gt_bboxes_labels``, ``gt_ignore_flags``, ``gt_masks`` and ``gt_seg_map``.
+
+        Returns:
+            The same dict, with ``img_shape``. In training, an object is kept if its center is in
+            the crop. In ``test_mode``, ``border`` is the image's top, bottom, left and right.
+        """
+        img_h, img_w = results["img"].shape[:2]
+        img_size = np.array([img_w, img_h])
         if self.test_mode:
-            centre, size = extent // 2, self._padded_size(extent)
+            crop = _Crop(img_size // 2, self._padded_size(img_size), img_size)
+            results["border"] = crop.border()
         else:
-            centre, size = self._choose(results["gt_bboxes"].centers.numpy(), extent)
-        low, high = _visible(centre, size, extent)
-        shift = size // 2 - centre
-
-        def paste(array: np.ndarray, fill: float | Sequence[float]) -> np.ndarray:
-            canvas = np.empty((size[1], size[0], *array.shape[2:]), array.dtype)
-            canvas[0] = fill if array.dtype.kind == "f" else np.round(fill)
-            canvas[1:] = canvas[0]  # several times faster than a pixel at a time
-            (x1, y1), (x2, y2) = low + shift, high + shift
-            canvas[y1:y2, x1:x2] = array[low[1] : high[1], low[0] : high[0]]
-            return canvas
-
-        results["img"] = paste(image, self.mean)
+            crop = self._random_crop(results["gt_bboxes"].centers.numpy(), img_size)
+        results["img"] = crop.cut(results["img"], self.mean)
         results["img_shape"] = results["img"].shape[:2]
-        if self.test_mode:  # top, bottom, left, right of the image in the result
-            results["border"] = np.stack([low + shift, high + shift], 1)[::-1].ravel().astype("f")
-            return results
+        if not self.test_mode:
+            self._crop_annotations(results, crop)
+        return results
 
-        kept = _holds(low, high, results["gt_bboxes"].centers.numpy())
-        for key in ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags", "gt_masks"):
+    def _padded_size(self, img_size: np.ndarray) -> np.ndarray:
+        mode, value = self.test_pad_mode
+        if mode == "logical_or":
+            return (img_size | value) + self.test_pad_add_pix
+        return np.ceil(img_size / value).astype(int) * value
+
+    def _random_crop(self, gt_centers: np.ndarray, img_size: np.ndarray) -> _Crop:
+        """A crop that shows the center of a box, if one lies in the image."""
+        img_w, img_h = img_size.tolist()
+        border_w = self._get_border(self.border, img_w)
+        border_h = self._get_border(self.border, img_h)
+        gt_centers = gt_centers[_are_inside(gt_centers, np.zeros(2), img_size)]
+        for _ in range(MAX_SIZE_TRIES):
+            size = (np.array(self.crop_size) * np.random.choice(self.ratios)).astype(int)
+            for _ in range(MAX_CENTER_TRIES):
+                x = np.random.randint(border_w, img_w - border_w)
+                y = np.random.randint(border_h, img_h - border_h)
+                crop = _Crop(np.array([x, y]), size, img_size)
+                if len(gt_centers) == 0 or crop.shows(gt_centers).any():
+                    return crop
+        # The border keeps every crop from the boxes, so center this one on a box.
+        center = gt_centers[np.random.randint(len(gt_centers))]
+        return _Crop(center.astype(int), size, img_size)
+
+    def _crop_annotations(self, results: dict[str, Any], crop: _Crop) -> None:
+        keep = np.flatnonzero(crop.shows(results["gt_bboxes"].centers.numpy()))
+        for key in INSTANCE_KEYS:
             if results.get(key) is not None:
-                results[key] = results[key][np.flatnonzero(kept)]
-        results["gt_bboxes"].translate_(shift.tolist())
+                results[key] = results[key][keep]
+        results["gt_bboxes"].translate_(crop.shift.tolist())
         if self.bbox_clip_border:
             results["gt_bboxes"].clip_(results["img_shape"])
         if results.get("gt_masks") is not None:
-            masks = [paste(mask, 0) for mask in results["gt_masks"].to_ndarray()]
-            results["gt_masks"] = BitmapMasks(masks, *results["img_shape"])
+            masks = [crop.cut(mask, 0) for mask in results["gt_masks"].to_ndarray()]
+            height, width = results["img_shape"]
+            results["gt_masks"] = BitmapMasks(masks, height, width)
         if results.get("gt_seg_map") is not None:
-            results["gt_seg_map"] = paste(results["gt_seg_map"], results.get("ignore_index", 255))
-        return results
-
-    def _padded_size(self, extent: np.ndarray) -> np.ndarray:
-        mode, value = self.test_pad_mode
-        if mode == "logical_or":
-            return (extent | value) + self.test_pad_add_pix
-        return -(-extent // value) * value
-
-    def _choose(self, points: np.ndarray, extent: np.ndarray) -> Window:
-        """A crop that holds the centre of a box, if one lies in the image."""
-        margins = [self._get_border(self.border, side) for side in extent.tolist()]
-        reachable = points[_holds(np.zeros(2), extent, points)]
-        for _ in range(SIZES_TRIED):
-            size = (np.array(self.crop_size) * np.random.choice(self.ratios)).astype(int)
-            for _ in range(CENTRES_TRIED):
-                limits = zip(margins, extent - margins, strict=True)
-                centre = np.array([np.random.randint(low, high) for low, high in limits])
-                if not len(reachable) or _holds(*_visible(centre, size, extent), reachable).any():
-                    return centre, size
-        # The margins keep every crop from the boxes.
-        return reachable[np.random.randint(len(reachable))].astype(int), size
+            ignore_index = results.get("ignore_index", 255)
+            results["gt_seg_map"] = crop.cut(results["gt_seg_map"], ignore_index)
 
 
-def _visible(centre: np.ndarray, size: np.ndarray, extent: np.ndarray) -> Window:
-    """From where to where the crop shows the image."""
-    return np.maximum(centre - size // 2, 0), np.minimum(centre + size // 2, extent)
-
-
-def _holds(low: np.ndarray, high: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return np.all((points > low) & (points < high), axis=1)
+def _are_inside(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    return np.all((points > start) & (points < end), axis=1)

@@ -1,10 +1,9 @@
-"""What CentripetalNet's maps should hold, for a whole batch at once.
+"""What CentripetalNet's maps should hold, for a whole batch at once, and the losses against that.
 
-A keypoint's ``sign`` says which way its box's centre lies: 1 from the top-left corner, -1 from the
-bottom-right one, and 0 for the centre itself. Places are (x, y) in cells of the map.
+Points are (x, y) in cells of the map. K counts the cells that hold a keypoint of one kind.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,125 +11,211 @@ from torch import Tensor
 
 from mmdet_ext.functional.batch import BatchGT, ragged_arange
 from mmdet_ext.functional.boxes import chunk_slices, points_in_regions, take_columns
+from mmdet_ext.functional.corner.keypoints import BR, CT, TL, TOWARD_CENTER
 from mmdet_ext.functional.focal import focal_loss
-from mmdet_ext.ops.cells import all_cells, as_maps, as_rows, locate
+from mmdet_ext.ops.cells import all_cell_inds, cell_xy, flatten_cells, unflatten_cells
 
 MIN_OVERLAP = 0.3
+SIGMAS_PER_DIAMETER = 6
 
 
-class Keypoints(NamedTuple):
-    """The targets of one kind of keypoint. K counts the cells that hold one."""
+class KeypointTargets(NamedTuple):
+    """The targets of one kind of keypoint. Only the heatmap is dense."""
 
-    heat: Tensor  # (B, C, H, W) Gaussians that are 1 at the keypoints
-    peaks: Tensor  # each cell * C + class that holds a 1, once
-    cells: Tensor  # (K,)
-    offset: Tensor  # (K, 2) from the cell to the keypoint
-    guiding_shift: Tensor  # (K, 2) from the cell to the centre, times the sign
-    to_centre: Tensor  # (K, 2) from the keypoint to the centre, times the sign
-    row: Tensor  # (G,) which of the K holds each box's keypoint
-    image: Tensor  # (G,)
+    heatmap: Tensor  # (B, C, H, W) Gaussians that are 1 at the keypoints
+    pos_inds: Tensor  # where it is 1, as distinct indices into (B * H * W * C)
+    cell_inds: Tensor  # (K,)
+    offsets: Tensor  # (K, 2) from the cell to the keypoint
+    guiding_shifts: Tensor  # (K, 2) from the cell to the box's center; see TOWARD_CENTER
+    center_shifts: Tensor  # (K, 2) from the keypoint to the box's center, likewise
+    gt_to_cell: Tensor  # (G,) which of the K cells holds each box's keypoint
+    img_inds: Tensor  # (G,)
 
 
-def gaussian_radius(size: Tensor) -> Tensor:
-    """How far both corners can move inward before the IoU falls to MIN_OVERLAP.
+def gaussian_radius(sizes: Tensor) -> Tensor:
+    """How far both corners of a box can move inward before its IoU falls to ``MIN_OVERLAP``.
 
     It is the lower root of (w - 2r)(h - 2r) = MIN_OVERLAP * w * h. Moving outward, or both the
     same way, always allows more.
+
+    Args:
+        sizes: (G, 2), widths and heights in cells. They are rounded up, as in mmdet.
+
+    Returns:
+        (G,) whole numbers of cells.
     """
-    width, height = size.ceil().double().unbind(1)
-    both = width + height
-    return ((both - (both.square() - 4 * ((1 - MIN_OVERLAP) * width * height)).sqrt()) / 4).long()
+    width, height = sizes.ceil().double().unbind(1)
+    half_perimeter = width + height
+    discriminant = half_perimeter.square() - 4 * ((1 - MIN_OVERLAP) * width * height)
+    return ((half_perimeter - discriminant.sqrt()) / 4).long()
 
 
-def draw_gaussians(cells: Tensor, labels: Tensor, radius: Tensor, shape: Sequence[int]) -> Tensor:
-    """Channels-last maps with the highest of the Gaussians, one set for each row of cells (S, G).
+def draw_gaussians(
+    cell_inds: Tensor, labels: Tensor, radii: Tensor, feat_shape: Sequence[int]
+) -> Tensor:
+    """Heatmaps that hold, in each cell, the highest of the Gaussians that reach it.
 
-    Sigma is a sixth of a Gaussian's width.
+    Args:
+        cell_inds: (S, G), the cell of each of S kinds of keypoint of each box.
+        labels: (G,).
+        radii: (G,). A Gaussian is 2 * radius + 1 cells wide, and sigma is a sixth of that.
+        feat_shape: (B, C, H, W).
+
+    Returns:
+        (S, B, C, H, W), each channels-last.
     """
-    batch, classes, height, width = shape
-    heat = torch.zeros(len(cells), batch, height, width, classes, device=cells.device)
-    sides, (x, y) = 2 * radius + 1, locate(cells, shape)
-    peaks = cells * classes + labels
-    for some in chunk_slices(len(sides), len(cells) * int(sides.max()) ** 2 if len(sides) else 1):
-        box, place = ragged_arange(sides[some].square())
-        box += some.start
-        side = sides.take(box)
-        row = place // side
-        dx, dy = place - row * side - (side >> 1), row - (side >> 1)
-        value = ((dx * dx + dy * dy) * -18 / (side * side)).exp()
-        across, down = take_columns(x, box).add_(dx), take_columns(y, box).add_(dy)
-        on_map = (across >= 0) & (across < width) & (down >= 0) & (down < height)
-        # A point off the map stays at the peak, where the maximum hides it.
-        reached = take_columns(peaks, box).add_((dy * width + dx) * classes * on_map)
-        heat.flatten(1).scatter_reduce_(1, reached, value.expand_as(reached), "amax")
-    return heat.permute(0, 1, 4, 2, 3)
+    batch_size, num_classes, height, width = feat_shape
+    num_kinds, num_gts = cell_inds.shape
+    heatmaps = radii.new_zeros(num_kinds, batch_size, height, width, num_classes, dtype=torch.float)
+    peak_x, peak_y = cell_xy(cell_inds, feat_shape)
+    peak_inds = cell_inds * num_classes + labels
+    diameters = 2 * radii + 1
+    max_diameter = int(diameters.max()) if num_gts else 1
+
+    for gts in chunk_slices(num_gts, num_kinds * max_diameter**2):
+        # One entry for each cell of each Gaussian's square.
+        gt_inds, square_inds = ragged_arange(diameters[gts].square())
+        gt_inds += gts.start
+        diameter = diameters.take(gt_inds)
+        radius = radii.take(gt_inds)
+        row = square_inds // diameter
+        dx = square_inds - row * diameter - radius
+        dy = row - radius
+        # exp(-d^2 / (2 sigma^2))
+        values = ((dx * dx + dy * dy) * (-(SIGMAS_PER_DIAMETER**2) / 2) / diameter.square()).exp()
+
+        x = take_columns(peak_x, gt_inds).add_(dx)
+        y = take_columns(peak_y, gt_inds).add_(dy)
+        on_map = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        # An entry off the map stays at the peak, where the maximum hides it.
+        steps = torch.where(on_map, (dy * width + dx) * num_classes, 0)
+        inds = take_columns(peak_inds, gt_inds).add_(steps)
+        heatmaps.flatten(1).scatter_reduce_(1, inds, values.expand_as(inds), "amax")
+    return heatmaps.permute(0, 1, 4, 2, 3)
+
+
+def _keypoints_on_map(
+    gt: BatchGT, feat_shape: Sequence[int], input_shape: Sequence[int]
+) -> tuple[BatchGT, dict[str, Tensor]]:
+    """The boxes that have an area within the input, and their keypoints (G, 2) by kind."""
+    height, width = feat_shape[2:]
+    input_h, input_w = input_shape[:2]
+    scale = gt.bboxes.new_tensor([width / input_w, height / input_h])
+    limits = gt.bboxes.new_tensor([input_w, input_h, input_w, input_h])
+    top_left, bottom_right = gt.bboxes.clamp_min(0).minimum(limits).chunk(2, dim=1)
+    points = torch.stack([top_left, (top_left + bottom_right) / 2, bottom_right]) * scale
+    tl, center, br = points
+    has_area = ((tl < center) & (center < br)).all(1)
+    tl, center, br = points[:, has_area]
+    return gt.select(has_area), {TL: tl, CT: center, BR: br}
 
 
 def keypoint_targets(
-    truth: BatchGT, signs: Sequence[int], shape: Sequence[int], input_shape: Sequence[int]
-) -> list[Keypoints]:
-    """Targets on maps of ``shape`` (B, C, H, W), for an input of ``input_shape`` (height, width).
+    gt: BatchGT, kinds: Sequence[str], feat_shape: Sequence[int], input_shape: Sequence[int]
+) -> dict[str, KeypointTargets]:
+    """The targets of mmdet's ``CornerHead.get_targets``, with offsets and shifts as short lists.
 
     Boxes are clipped to the input, and those with nothing left are dropped. Where boxes share a
-    cell, the last one gives its offset and shifts.
+    cell, the last one gives its offset and shifts, as in mmdet.
+
+    Args:
+        gt: The batch's boxes, in pixels of the input.
+        kinds: The keypoints to make targets for: "tl", "br" or "ct".
+        feat_shape: (B, C, H, W) of the heatmaps.
+        input_shape: The height and width of the padded input.
+
+    Returns:
+        The targets by kind.
     """
-    _, classes, height, width = shape
-    scale = truth.bboxes.new_tensor([width / input_shape[1], height / input_shape[0]])
-    limit = truth.bboxes.new_tensor([input_shape[1], input_shape[0]] * 2)
-    low, high = truth.bboxes.clamp_min(0).minimum(limit).chunk(2, 1)
-    places = torch.stack([(low + high) / 2, low, high]) * scale  # indexed by the sign
-    kept = ((places[1] < places[0]) & (places[0] < places[-1])).all(1)
-    truth, places = truth.select(kept), places[:, kept]
-    radius = gaussian_radius(places[-1] - places[1])
-    last_cell = scale.new_tensor([width - 1, height - 1])
-    numbers = torch.arange(len(radius), device=radius.device)
+    _, num_classes, height, width = feat_shape
+    gt, points = _keypoints_on_map(gt, feat_shape, input_shape)
+    last_xy = gt.bboxes.new_tensor([width - 1, height - 1])
+    xy = torch.stack([points[kind] for kind in kinds]).minimum(last_xy).long()  # (S, G, 2)
+    gt_cell_inds = (gt.img_inds * height + xy[..., 1]) * width + xy[..., 0]  # (S, G)
+    radii = gaussian_radius(points[BR] - points[TL])
+    heatmaps = draw_gaussians(gt_cell_inds, gt.labels, radii, feat_shape)
 
-    wholes = places[list(signs)].minimum(last_cell).long()
-    every_cell = (truth.img_inds * height + wholes[..., 1]) * width + wholes[..., 0]
-    heats = draw_gaussians(every_cell, truth.labels, radius, shape)
-
-    targets = []
-    for sign, whole, cell, heat in zip(signs, wholes, every_cell, heats, strict=True):
-        cells, row = cell.unique(return_inverse=True)
-        box = torch.zeros_like(cells).scatter_reduce_(0, row, numbers, "amax")
-        place, centre, corner = places[sign, box], places[0, box], whole[box]
-        targets.append(
-            Keypoints(
-                heat=heat,
-                peaks=(cell * classes + truth.labels).unique(),
-                cells=cells,
-                offset=place - corner,
-                guiding_shift=sign * (centre - corner),
-                to_centre=sign * (centre - place),
-                row=row,
-                image=truth.img_inds,
-            )
+    gt_inds = torch.arange(len(radii), device=radii.device)
+    targets = {}
+    for i, kind in enumerate(kinds):
+        cell_inds, gt_to_cell = gt_cell_inds[i].unique(return_inverse=True)
+        last_gt_inds = torch.zeros_like(cell_inds).scatter_reduce_(0, gt_to_cell, gt_inds, "amax")
+        cells = xy[i, last_gt_inds]
+        keypoints = points[kind][last_gt_inds]
+        centers = points[CT][last_gt_inds]
+        targets[kind] = KeypointTargets(
+            heatmap=heatmaps[i],
+            pos_inds=(gt_cell_inds[i] * num_classes + gt.labels).unique(),
+            cell_inds=cell_inds,
+            offsets=keypoints - cells,
+            guiding_shifts=TOWARD_CENTER[kind] * (centers - cells),
+            center_shifts=TOWARD_CENTER[kind] * (centers - keypoints),
+            gt_to_cell=gt_to_cell,
+            img_inds=gt.img_inds,
         )
     return targets
 
 
-def taught_cells(heat: Tensor, crowds: Sequence[Tensor], input_shape: Sequence[int]) -> Tensor:
-    """Which entries of a heatmap count: all but plain background in a cell that a crowd touches."""
-    height, width = heat.shape[2:]
-    scale = heat.new_tensor([width / input_shape[1], height / input_shape[0]] * 2)
-    cells = torch.stack(locate(all_cells(heat[:1]), heat.shape)).float()
-    crowded = torch.stack(
-        [points_in_regions(cells, (boxes.to(scale) * scale).floor()) for boxes in crowds]
-    )
-    return as_maps((as_rows(heat) > 0) | ~crowded.view(-1, 1), heat)
+def heatmap_label_weights(
+    heatmap: Tensor, ignore_bboxes: Sequence[Tensor], input_shape: Sequence[int]
+) -> Tensor:
+    """Booleans like the target heatmap: False for plain background that an ignore region touches.
+
+    ``ignore_bboxes`` holds each image's regions (r, 4), in pixels of the input.
+    """
+    height, width = heatmap.shape[2:]
+    input_h, input_w = input_shape[:2]
+    scale = heatmap.new_tensor([width / input_w, height / input_h] * 2)
+    cells = torch.stack(cell_xy(all_cell_inds(heatmap[:1]), heatmap.shape)).float()  # (2, H * W)
+    regions = [(bboxes.to(scale) * scale).floor() for bboxes in ignore_bboxes]
+    is_ignored = torch.cat([points_in_regions(cells, of_image) for of_image in regions])
+    return unflatten_cells((flatten_cells(heatmap) > 0) | ~is_ignored[:, None], heatmap.shape)
 
 
 def gaussian_focal_loss(
-    logits: Tensor,
-    target: Keypoints,
-    taught: Tensor | None,
-    exponents: tuple[float, float],
-    weights: tuple[float, float],
+    heat_logits: Tensor,
+    targets: KeypointTargets,
+    label_weights: Tensor | None = None,
+    alpha: float = 2.0,
+    gamma: float = 4.0,
+    pos_weight: float = 1.0,
+    neg_weight: float = 1.0,
 ) -> Tensor:
-    """CornerNet's loss, summed: exponents alpha and gamma, weights for background and peaks."""
-    alpha, gamma = exponents
-    weight = 1 - target.heat
-    weight = weight.square_().square_() if gamma == 4 else weight.pow_(gamma)
-    weight *= weights[0] if taught is None else taught * weights[0]
-    flat = as_rows(logits).flatten(), as_rows(weight).flatten()
-    return focal_loss(*flat, (target.peaks,), weights[1], alpha)
+    """mmdet's ``GaussianFocalLoss``, from logits.
+
+    Args:
+        heat_logits: (B, C, H, W).
+        targets: Their heatmap and its positives are used.
+        label_weights: (B, C, H, W), False where background is ignored.
+        alpha: The focal exponent on the prediction.
+        gamma: The exponent on 1 - heatmap, which spares background near a keypoint.
+        pos_weight: Of the keypoints.
+        neg_weight: Of the background.
+
+    Returns:
+        The sum over all entries, in fp32.
+    """
+    neg_weights = 1 - targets.heatmap
+    if gamma == 4:  # torch's pow is vectorized only up to the third power
+        neg_weights.square_().square_()
+    else:
+        neg_weights.pow_(gamma)
+    neg_weights *= neg_weight if label_weights is None else label_weights * neg_weight
+    return focal_loss(
+        flatten_cells(heat_logits).flatten(),
+        flatten_cells(neg_weights).flatten(),
+        (targets.pos_inds,),
+        pos_weight,
+        alpha,
+    )
+
+
+def mean_cell_loss(
+    loss_fn: Callable[..., Tensor], preds: Mapping[str, Tensor], targets: Mapping[str, Tensor]
+) -> Tensor:
+    """One of mmdet's losses on (K, 2) for each kind of keypoint, averaged over cells and kinds."""
+    losses = [
+        loss_fn(preds[kind].float(), target, avg_factor=max(len(target), 1))
+        for kind, target in targets.items()
+    ]
+    return torch.stack(losses).mean(0)

@@ -1,74 +1,91 @@
-"""From a batch's keypoint maps to each image's corners and detections."""
+"""How corners become boxes.
+
+1. ``find_keypoints``: the best peaks of the heatmaps, moved by their offsets, are the corners.
+   With the default grouping, each corner's centripetal shift gives the center that it points at.
+2. ``find_pairs``: a top-left and a bottom-right corner of one class span a box, which the
+   grouping's ``score_pairs`` scores or rejects. By default, both must point into its middle.
+3. ``post_process``: rescaling, NMS and clipping.
+"""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.functional.corner.matching import Corners, find_peaks, pair_corners
+from mmdet_ext.functional.corner.keypoints import BR, CORNERS, CT, TL, Keypoints, find_peaks
+from mmdet_ext.functional.corner.matching import pair_corners
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.grouping import Grouping
-from mmdet_ext.models.corner.layers import SIGNS, KeypointMaps
-from mmdet_ext.models.corner.settings import Decoding
-from mmdet_ext.models.frame import Frame
-from mmdet_ext.models.nms import suppress
-from mmdet_ext.ops.cells import locate
+from mmdet_ext.models.corner.outputs import KeypointOutputs, LevelOutputs
+from mmdet_ext.models.corner.settings import DecodeConfig
+from mmdet_ext.models.geometry import ImageGeometry
+from mmdet_ext.models.nms import NO_LIMIT, suppress
+from mmdet_ext.ops.cells import cell_xy
 
 
-def _best_keypoints(maps: KeypointMaps, settings: Decoding) -> list[Corners]:
-    """Each image's best keypoints, with places in cells and codes as predicted."""
-    peaks = find_peaks(maps.heat, settings.corner_topk, settings.local_maximum_kernel)
-    read = maps.read(peaks.cell.flatten())
-    offset, code = (
-        rows.float().unflatten(0, peaks.cell.shape).transpose(1, 2).contiguous()
-        for rows in (read.offset, read.offset[:, :0] if read.code is None else read.code)
-    )
-    place = torch.stack(locate(peaks.cell, maps.heat.shape), 1) + offset
-    return [Corners(*image) for image in zip(peaks.score, peaks.label, place, code, strict=True)]
+def _topk_keypoints(outputs: KeypointOutputs, cfg: DecodeConfig) -> list[Keypoints]:
+    """Each image's best keypoints of one kind, in cells, with the grouping's raw predictions."""
+    peaks = find_peaks(outputs.heat_logits, cfg.corner_topk, cfg.local_maximum_kernel)
+    preds = outputs.at(peaks.cell_inds.flatten())
+
+    def by_image(values: Tensor) -> Tensor:
+        """(B * K, D) to (B, D, K)."""
+        return values.float().unflatten(0, peaks.cell_inds.shape).transpose(1, 2).contiguous()
+
+    cells = torch.stack(cell_xy(peaks.cell_inds, outputs.heat_logits.shape), dim=1)
+    points = cells + by_image(preds.offsets)
+    # A center has no embedding.
+    embeddings = points[:, :0] if preds.grouping_preds is None else by_image(preds.grouping_preds)
+    images = zip(peaks.scores, peaks.labels, points, embeddings, strict=True)
+    return [Keypoints._make(fields) for fields in images]
 
 
-def find_corners(
-    maps: Mapping[str, KeypointMaps],
-    frames: Sequence[Frame],
+def find_keypoints(
+    outputs: LevelOutputs,
+    geometries: Sequence[ImageGeometry],
     grouping: Grouping,
-    settings: Decoding,
-) -> list[dict[str, Corners]]:
-    """Each image's keypoints by kind, in pixels of the resized image."""
-    best = {kind: _best_keypoints(some, settings) for kind, some in maps.items()}
+    cfg: DecodeConfig,
+) -> list[dict[str, Keypoints]]:
+    """Each image's keypoints by kind, in pixels of the resized image, ready to be paired."""
+    in_cells = {kind: _topk_keypoints(outputs[kind], cfg) for kind in outputs}
     images = []
-    for index, frame in enumerate(frames):
-        raw = {kind: best[kind][index] for kind in best}
-        found = {kind: c._replace(place=frame.to_pixels(c.place)) for kind, c in raw.items()}
-        for kind in ("tl", "br"):
-            code = grouping.decode(raw[kind], SIGNS[kind], frame, found.get("ct"))
-            found[kind] = found[kind]._replace(code=code)
-        images.append(found)
+    for img_ind, geometry in enumerate(geometries):
+        keypoints = {}
+        if CT in in_cells:
+            centers = in_cells[CT][img_ind]
+            keypoints[CT] = centers._replace(points=geometry.points_to_pixels(centers.points))
+        for kind in CORNERS:
+            corners = in_cells[kind][img_ind]
+            keypoints[kind] = corners._replace(
+                points=geometry.points_to_pixels(corners.points),
+                embeddings=grouping.decode(corners, kind, geometry, keypoints.get(CT)),
+            )
+        images.append(keypoints)
     return images
 
 
 def find_pairs(
-    corners: Mapping[str, Corners], grouping: Grouping, settings: Decoding
+    keypoints: Mapping[str, Keypoints], grouping: Grouping, cfg: DecodeConfig
 ) -> Detections:
     """One image's boxes before NMS, best first."""
-
-    def judge(first: Corners, second: Corners) -> tuple[Tensor, Tensor]:
-        accepted, score = grouping.judge(first, second, corners.get("ct"), settings)
-        return accepted & (score > settings.least_score), score
-
-    return pair_corners(corners["tl"], corners["br"], judge, settings.max_pairs)
+    score_pairs = partial(grouping.score_pairs, centers=keypoints.get(CT), cfg=cfg)
+    return pair_corners(keypoints[TL], keypoints[BR], score_pairs, cfg.min_score, cfg.max_pairs)
 
 
-def finish(
-    pairs: Detections, frame: Frame, settings: Decoding, rescale: bool, with_nms: bool
+def post_process(
+    pairs: Detections, geometry: ImageGeometry, cfg: DecodeConfig, rescale: bool, with_nms: bool
 ) -> InstanceData:
-    """Rescale and suppress, then clip to the image."""
-    boxes, scores, labels = pairs
+    """Rescale and suppress one image's boxes, then clip them to the image."""
+    bboxes, scores, labels = pairs
     if rescale:
-        boxes = boxes / frame.scale.repeat(2)
+        bboxes = geometry.bboxes_to_original(bboxes)
     if with_nms:
-        keep, scores = suppress(boxes, scores, labels, settings.nms, settings.max_per_img or -1)
-        boxes, labels = boxes[keep], labels[keep]
-    boxes = boxes.minimum((frame.size if rescale else frame.size * frame.scale).repeat(2))
-    shown = scores > settings.least_score
-    return InstanceData(bboxes=boxes[shown], scores=scores[shown], labels=labels[shown])
+        # To stock's corner head, max_per_img=0 also means no limit.
+        keep, scores = suppress(bboxes, scores, labels, cfg.nms, cfg.max_per_img or NO_LIMIT)
+        bboxes = bboxes[keep]
+        labels = labels[keep]
+    bboxes = bboxes.minimum(geometry.image_size(rescale).repeat(2))
+    is_valid = scores > cfg.min_score  # soft-NMS has lowered some
+    return InstanceData(bboxes=bboxes[is_valid], scores=scores[is_valid], labels=labels[is_valid])

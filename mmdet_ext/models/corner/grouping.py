@@ -1,106 +1,171 @@
-"""Grouping: what each corner predicts so that it finds its partner, and how a pair is judged."""
+"""Grouping: what each corner predicts so that it finds its partner, and how a pair is scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 
 import torch
 from mmdet.registry import TASK_UTILS
-from torch import Tensor
+from torch import Tensor, nn
 
-from mmdet_ext.functional.corner import matching
+from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.corner.embedding import pull_and_push
-from mmdet_ext.functional.corner.matching import Corners
-from mmdet_ext.functional.corner.targets import Keypoints
-from mmdet_ext.models.corner.settings import CENTRE_GAPS, Decoding
-from mmdet_ext.models.frame import Frame
-
-# The head's loss_centripetal_shift, from predictions and targets of both corners.
-ShiftLoss = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
+from mmdet_ext.functional.corner.keypoints import BR, CORNERS, TL, TOWARD_CENTER, Keypoints
+from mmdet_ext.functional.corner.matching import (
+    REJECTED,
+    best_center_scores,
+    central_region,
+    nearest_centers,
+)
+from mmdet_ext.functional.corner.targets import KeypointTargets, mean_cell_loss
+from mmdet_ext.models.corner.settings import CENTER_GAPS, DecodeConfig
+from mmdet_ext.models.geometry import ImageGeometry
 
 
 class Grouping(ABC):
-    branch = "centripetal_shift"  # the name of the layers that predict the code
+    """The base of ``bbox_head.grouping``.
+
+    Attributes:
+        branch: The head stores the grouping's layers as ``tl_<branch>`` and ``br_<branch>``.
+        channels: D, the values that they predict at a corner.
+        uses_centers: Whether the head also needs a heatmap of centers.
+    """
+
+    branch = "centripetal_shift"
     channels = 2
-    uses_centres = False  # whether the head also needs a heatmap of centres
+    uses_centers = False
 
     @abstractmethod
     def losses(
-        self, codes: Sequence[Tensor], targets: Sequence[Keypoints], shift_loss: ShiftLoss
+        self,
+        preds: Mapping[str, Tensor],
+        targets: Mapping[str, KeypointTargets],
+        loss_shift: nn.Module,
     ) -> dict[str, Tensor]:
-        """From the codes (K, D) at the true cells of the top-left and bottom-right corners."""
+        """The grouping's losses on one level.
 
-    def decode(self, corners: Corners, sign: int, frame: Frame, centres: Corners | None) -> Tensor:
-        """The code (D, K) to judge by, from corners whose places are still in cells."""
-        return corners.code
+        Args:
+            preds: For "tl" and "br", the branch's output (K, D) at ``targets[kind].cell_inds``.
+            targets: By the kind of keypoint.
+            loss_shift: The head's ``loss_centripetal_shift``.
+
+        Returns:
+            Scalars, by names that contain "loss".
+        """
+
+    def decode(
+        self, corners: Keypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
+    ) -> Tensor:
+        """Turn the branch's output into what ``score_pairs`` compares.
+
+        Args:
+            corners: One image's, with points in cells and the branch's output as ``embeddings``.
+            kind: "tl" or "br".
+            geometry: Of the image.
+            centers: Its centers in pixels, if ``uses_centers``.
+
+        Returns:
+            The corners' new ``embeddings`` (D, K).
+        """
+        return corners.embeddings
 
     @abstractmethod
-    def judge(
-        self, first: Corners, second: Corners, centres: Corners | None, settings: Decoding
-    ) -> tuple[Tensor, Tensor]:
-        """Which of M pairs are boxes, and their scores."""
+    def score_pairs(
+        self, tl: Keypoints, br: Keypoints, centers: Keypoints | None, cfg: DecodeConfig
+    ) -> Tensor:
+        """Score M pairs of corners as boxes.
+
+        Args:
+            tl: Each pair's top-left corner, in pixels, with ``embeddings`` from ``decode``.
+            br: Its bottom-right corner.
+            centers: The image's centers in pixels, if ``uses_centers``.
+            cfg: The head's ``test_cfg``.
+
+        Returns:
+            (M,), with ``REJECTED`` for two corners that do not belong to one object.
+        """
 
 
 @TASK_UTILS.register_module(force=True)
 class CentripetalGrouping(Grouping):
-    """Each corner predicts the logarithm of its way to the centre."""
+    """CentripetalNet's: each corner points at its box's center, and corners that agree pair.
 
-    def encode(self, to_centre: Tensor) -> Tensor:
-        return to_centre.log()
+    The centripetal shift is the logarithm of the way from the corner to the center, in cells.
+    """
 
-    def to_centre(self, code: Tensor) -> Tensor:
-        return code.exp()
+    def encode_shifts(self, center_shifts: Tensor) -> Tensor:
+        return center_shifts.log()
+
+    def decode_shifts(self, preds: Tensor) -> Tensor:
+        return preds.exp()
 
     def losses(
-        self, codes: Sequence[Tensor], targets: Sequence[Keypoints], shift_loss: ShiftLoss
+        self,
+        preds: Mapping[str, Tensor],
+        targets: Mapping[str, KeypointTargets],
+        loss_shift: nn.Module,
     ) -> dict[str, Tensor]:
-        wanted = [self.encode(target.to_centre) for target in targets]
-        return dict(centripetal_loss=shift_loss(codes, wanted))
+        shift_targets = {kind: self.encode_shifts(targets[kind].center_shifts) for kind in CORNERS}
+        return dict(centripetal_loss=mean_cell_loss(loss_shift, preds, shift_targets))
 
-    def decode(self, corners: Corners, sign: int, frame: Frame, centres: Corners | None) -> Tensor:
-        return frame.to_pixels(corners.place + sign * self.to_centre(corners.code))
+    def decode(
+        self, corners: Keypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
+    ) -> Tensor:
+        """The center (2, K) that each corner points at, in pixels."""
+        shifts = TOWARD_CENTER[kind] * self.decode_shifts(corners.embeddings)
+        return geometry.points_to_pixels(corners.points + shifts)
 
-    def judge(
-        self, first: Corners, second: Corners, centres: Corners | None, settings: Decoding
-    ) -> tuple[Tensor, Tensor]:
-        box = first.place, second.place
-        share = matching.central_share(*box, settings.central_shares, settings.large_area)
-        low, high = matching.central_region(*box, share)
-        agree = matching.is_within(first.code, low, high) & matching.is_within(
-            second.code, low, high
-        )
-        gap = CENTRE_GAPS[settings.centre_gap](second.code - first.code, high - low)
-        score = (first.score + second.score) / 2
-        if settings.distance_threshold is None:
-            return agree, score * (-gap).exp()
-        return agree & (gap <= settings.distance_threshold), score
+    def score_pairs(
+        self, tl: Keypoints, br: Keypoints, centers: Keypoints | None, cfg: DecodeConfig
+    ) -> Tensor:
+        """Both corners must point into the middle of their box; the nearer, the better."""
+        tl_centers = tl.embeddings
+        br_centers = br.embeddings
+        regions = central_region(tl.points, br.points, cfg.central_shares, cfg.large_area)
+        is_match = regions.contain(tl_centers) & regions.contain(br_centers)
+        gaps = CENTER_GAPS[cfg.centre_gap](br_centers - tl_centers, regions.sizes)
+        scores = (tl.scores + br.scores) / 2
+        if cfg.distance_threshold is None:  # the paper's weight
+            scores = scores * torch.exp(-gaps)
+        else:  # stock's cut
+            is_match = is_match & (gaps <= cfg.distance_threshold)
+        return torch.where(is_match, scores, REJECTED)
 
 
 @TASK_UTILS.register_module(force=True)
 class CentreRegressionGrouping(CentripetalGrouping):
-    """Each corner predicts its way to the centre in cells, without the logarithm."""
+    """Each corner predicts its way to the center in cells, without the logarithm."""
 
-    def encode(self, to_centre: Tensor) -> Tensor:
-        return to_centre
+    def encode_shifts(self, center_shifts: Tensor) -> Tensor:
+        return center_shifts
 
-    def to_centre(self, code: Tensor) -> Tensor:
-        return code
+    def decode_shifts(self, preds: Tensor) -> Tensor:
+        return preds
 
 
 @TASK_UTILS.register_module(force=True)
 class CentrePredictionGrouping(CentripetalGrouping):
-    """A corner's centre is the peak of a centre heatmap nearest to where its shift points."""
+    """A corner's center is the peak of a center heatmap nearest to where its shift points."""
 
-    uses_centres = True
+    uses_centers = True
 
-    def decode(self, corners: Corners, sign: int, frame: Frame, centres: Corners | None) -> Tensor:
-        assert centres is not None
-        guesses = super().decode(corners, sign, frame, centres)
-        return matching.snap_to_centres(guesses, corners.label, centres)
+    def decode(
+        self, corners: Keypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
+    ) -> Tensor:
+        assert centers is not None
+        points = super().decode(corners, kind, geometry, centers)
+        return nearest_centers(points, corners.labels, centers)
 
 
 @TASK_UTILS.register_module(force=True)
 class EmbeddingGrouping(Grouping):
-    """CornerNet's: corners pair if their embeddings of ``dims`` values are close."""
+    """CornerNet's: corners pair if their associative embeddings are close.
+
+    Args:
+        dims: The values in an embedding.
+        pull_weight: Of the loss that pulls a box's two embeddings together.
+        push_weight: Of the loss that pushes those of different boxes apart.
+        max_distance: The largest Euclidean distance between a pair's embeddings.
+    """
 
     branch = "emb"
 
@@ -113,40 +178,54 @@ class EmbeddingGrouping(Grouping):
     ) -> None:
         if not isinstance(dims, int) or dims < 1:
             raise ValueError(f"An embedding's dims must be a whole number from 1, not {dims!r}.")
-        self.channels, self.max_distance = dims, max_distance
-        self.pull_weight, self.push_weight = pull_weight, push_weight
+        self.channels = dims
+        self.pull_weight = pull_weight
+        self.push_weight = push_weight
+        self.max_distance = max_distance
 
     def losses(
-        self, codes: Sequence[Tensor], targets: Sequence[Keypoints], shift_loss: ShiftLoss
+        self,
+        preds: Mapping[str, Tensor],
+        targets: Mapping[str, KeypointTargets],
+        loss_shift: nn.Module,
     ) -> dict[str, Tensor]:
-        first, second = (c.index_select(0, t.row) for c, t in zip(codes, targets, strict=True))
-        pull, push = pull_and_push(first, second, targets[0].image)
-        return dict(pull_loss=self.pull_weight * pull, push_loss=self.push_weight * push)
+        tl_embs = preds[TL].float().index_select(0, targets[TL].gt_to_cell)
+        br_embs = preds[BR].float().index_select(0, targets[BR].gt_to_cell)
+        pull_loss, push_loss = pull_and_push(tl_embs, br_embs, targets[TL].img_inds)
+        return dict(pull_loss=self.pull_weight * pull_loss, push_loss=self.push_weight * push_loss)
 
-    def judge(
-        self, first: Corners, second: Corners, centres: Corners | None, settings: Decoding
-    ) -> tuple[Tensor, Tensor]:
-        close = (first.code - second.code).square().sum(0) <= self.max_distance**2
-        return close, (first.score + second.score) / 2
+    def score_pairs(
+        self, tl: Keypoints, br: Keypoints, centers: Keypoints | None, cfg: DecodeConfig
+    ) -> Tensor:
+        is_match = (tl.embeddings - br.embeddings).square().sum(0) <= self.max_distance**2
+        return torch.where(is_match, (tl.scores + br.scores) / 2, REJECTED)
 
 
 @TASK_UTILS.register_module(force=True)
 class TripletGrouping(EmbeddingGrouping):
-    """CenterNet's: embeddings pair the corners, and a centre of their class must confirm them."""
+    """CenterNet's: embeddings pair the corners, and a center of their class must confirm them.
 
-    uses_centres = True
-    SHARES, LARGE_AREA = (1 / 3, 1 / 5), 150**2
+    It takes ``EmbeddingGrouping``'s arguments. A box scores the mean of its three keypoints.
+    """
 
-    def judge(
-        self, first: Corners, second: Corners, centres: Corners | None, settings: Decoding
-    ) -> tuple[Tensor, Tensor]:
-        assert centres is not None
-        close, score = super().judge(first, second, centres, settings)
-        fixed = torch.onnx.is_in_onnx_export()  # a traced graph needs a fixed number of pairs
-        which = torch.arange(len(close)) if fixed else close.nonzero()[:, 0]
-        box = first.place[:, which], second.place[:, which]
-        share = matching.central_share(*box, self.SHARES, self.LARGE_AREA)
-        region = matching.central_region(*box, share)
-        best = matching.best_centre_within(*region, first.label[which], centres)
-        centre = torch.zeros_like(score).scatter(0, which, best)
-        return close & (centre > 0), (2 * score + centre) / 3
+    uses_centers = True
+    CENTRAL_SHARES = (1 / 3, 1 / 5)
+    LARGE_AREA = 150**2
+
+    def score_pairs(
+        self, tl: Keypoints, br: Keypoints, centers: Keypoints | None, cfg: DecodeConfig
+    ) -> Tensor:
+        assert centers is not None
+        corner_scores = super().score_pairs(tl, br, centers, cfg)
+        is_match = corner_scores > REJECTED
+        if torch.onnx.is_in_onnx_export():  # a traced graph needs a fixed number of pairs
+            inds = torch.arange(len(is_match))
+        else:
+            inds = mask_to_inds(is_match)
+        regions = central_region(
+            tl.points[:, inds], br.points[:, inds], self.CENTRAL_SHARES, self.LARGE_AREA
+        )
+        best_scores = best_center_scores(regions, tl.labels[inds], centers)
+        center_scores = torch.zeros_like(corner_scores).scatter(0, inds, best_scores)
+        scores = (2 * corner_scores + center_scores) / 3
+        return torch.where(is_match & (center_scores > 0), scores, REJECTED)

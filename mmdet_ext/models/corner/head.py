@@ -1,53 +1,76 @@
-"""CentripetalNet's head. Only pooling and heatmaps are dense; the rest is read at corner cells."""
+"""CentripetalNet's head."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
 from typing import Any
 
 import torch
+from mmdet.models import dense_heads as stock
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
-from mmengine.structures import InstanceData
+from mmdet.utils import InstanceList, OptInstanceList
 from torch import Tensor, nn
 
-from mmdet_ext.functional.corner.targets import Keypoints, keypoint_targets, taught_cells
+from mmdet_ext.functional.corner.keypoints import BR, CORNERS, CT, TL
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.models.corner.adaption import CrossStarAdaption
-from mmdet_ext.models.corner.decoding import find_corners, find_pairs, finish
-from mmdet_ext.models.corner.grouping import CentripetalGrouping
-from mmdet_ext.models.corner.layers import (
-    SIGNS,
-    KeypointMaps,
-    KeypointPool,
-    Layers,
-    Readings,
-    pooled_branch,
+from mmdet_ext.models.channels_last import suits_channels_last
+from mmdet_ext.models.corner import stock_path
+from mmdet_ext.models.corner.adaption import Adaption, CrossStarAdaption
+from mmdet_ext.models.corner.decoding import find_keypoints, find_pairs, post_process
+from mmdet_ext.models.corner.grouping import CentripetalGrouping, Grouping
+from mmdet_ext.models.corner.layers import KeypointPool, heatmap_branch, keypoint_branch
+from mmdet_ext.models.corner.losses import level_targets, stack_losses
+from mmdet_ext.models.corner.outputs import (
+    LevelOutputs,
+    SparseOutputs,
+    from_stock_order,
+    to_stock_order,
 )
-from mmdet_ext.models.corner.losses import stack_losses
-from mmdet_ext.models.corner.settings import Decoding
-from mmdet_ext.models.frame import Frame
+from mmdet_ext.models.corner.settings import DecodeConfig
+from mmdet_ext.models.geometry import ImageGeometry
+from mmdet_ext.models.overrides import overridden_method
 from mmdet_ext.models.unpack import concat_gt, ignore_regions
 from mmdet_ext.models.whole_weights import WholeWeights
-from mmdet_ext.ops.cells import Branch, all_cells, as_maps, neighbourhood, read_at
+from mmdet_ext.ops.branch import Branch
 from mmdet_ext.registry import replaces_stock
 
 Config = Mapping[str, Any]
-Stack = dict[str, KeypointMaps]  # by the keypoint's prefix
 
 
 @replaces_stock(MODELS)
-class CentripetalHead(WholeWeights, BaseDenseHead):
-    """Takes the arguments of mmdet's head of this name, and has its parameters in their order.
+class CentripetalHead(WholeWeights, stock.CentripetalHead):
+    """mmdet's ``CentripetalHead``, with its parameters in their order, at less cost.
 
-    Args beyond stock's:
-        feat_channels: The width inside each branch.
+    ``loss`` and ``predict`` compute only the pooling and the heatmaps everywhere, and the other
+    branches at the corners' cells. ``forward``, ``loss_by_feat`` and ``predict_by_feat`` work on
+    whole maps, as stock's do. A subclass may override any of stock's methods; see
+    ``stock_path.py``. ``decoding.py`` shows how two corners become a box.
+
+    Args:
+        num_classes: C.
+        in_channels: Of the input maps.
+        num_feat_levels: The maps that are supervised: the hourglass's stacks, or 1 under a neck.
+            The last one predicts.
+        corner_emb_channels: Of stock's embedding branches, which CentripetalNet never runs. They
+            are kept, frozen, so that checkpoints load; 0 leaves them out.
+        train_cfg: Unused.
+        test_cfg: See ``DecodeConfig``.
+        loss_heatmap: The loss of the heatmaps.
+        loss_embedding: Unused.
+        loss_offset: The loss of the offsets within a cell.
+        centripetal_shift_channels: Must be 2.
+        guiding_shift_channels: Must be 2.
+        feat_adaption_conv_kernel: The size of the deformable kernel; odd.
+        loss_guiding_shift: The loss of the guiding shifts.
+        loss_centripetal_shift: The loss of the centripetal shifts.
+        init_cfg: As in mmengine. Without it, the layers start as stock's do.
+        feat_channels: The width inside each branch. From here on, stock lacks the arguments.
         pool_channels: The width of the maps that are pooled.
         norm_cfg: The norm of the pooling blocks.
         grouping: How corners find each other; see ``grouping.py``.
         adaption: How the grouping's features are sampled; see ``adaption.py``.
-        ignore_crowds: Do not teach ignore regions as background.
+        ignore_crowds: Whether background in an ignore region is left out of the loss.
     """
 
     def __init__(
@@ -75,178 +98,349 @@ class CentripetalHead(WholeWeights, BaseDenseHead):
         adaption: Config = dict(type=CrossStarAdaption),
         ignore_crowds: bool = False,
     ) -> None:
-        super().__init__(init_cfg)
-        if (centripetal_shift_channels, guiding_shift_channels) != (2, 2):
+        if centripetal_shift_channels != 2 or guiding_shift_channels != 2:
             raise ValueError(
                 f"A shift has 2 channels, but centripetal_shift_channels is "
                 f"{centripetal_shift_channels} and guiding_shift_channels {guiding_shift_channels}."
             )
-        self.num_classes, self.in_channels = num_classes, in_channels
-        self.num_feat_levels, self.ignore_crowds = num_feat_levels, ignore_crowds
-        self.train_cfg, self.test_cfg = train_cfg, test_cfg
-        Decoding.read(test_cfg)  # refuse a bad one now, and not after the first epoch
-        self.grouping, self.adaption = TASK_UTILS.build(grouping), TASK_UTILS.build(adaption)
-        self.loss_heatmap = loss_heatmap and MODELS.build(loss_heatmap)
-        self.loss_offset = loss_offset and MODELS.build(loss_offset)
-        self.loss_guiding_shift = MODELS.build(loss_guiding_shift)
-        self.loss_centripetal_shift = MODELS.build(loss_centripetal_shift)
+        # Stock's constructor calls _init_layers, which needs these.
+        self.feat_channels = feat_channels
+        self.pool_channels = pool_channels
+        self.norm_cfg = norm_cfg
+        self.grouping: Grouping = TASK_UTILS.build(grouping)
+        self.adaption: Adaption = TASK_UTILS.build(adaption)
+        self.ignore_crowds = ignore_crowds
+        self.keypoint_kinds = (TL, BR, CT) if self.grouping.uses_centers else CORNERS
+        super().__init__(
+            num_classes=num_classes,
+            in_channels=in_channels,
+            num_feat_levels=num_feat_levels,
+            corner_emb_channels=corner_emb_channels,
+            train_cfg=train_cfg,
+            test_cfg=test_cfg,
+            loss_heatmap=loss_heatmap,
+            loss_embedding=None,
+            loss_offset=loss_offset,
+            feat_adaption_conv_kernel=feat_adaption_conv_kernel,
+            loss_guiding_shift=loss_guiding_shift,
+            loss_centripetal_shift=loss_centripetal_shift,
+        )
+        self.init_cfg = init_cfg  # which stock's constructor refuses
+        if test_cfg is not None:  # refuse a bad one now, and not after the first epoch
+            DecodeConfig.from_test_cfg(test_cfg)
+            stock_path.decodes(self)
 
-        def new_layers(sign: int) -> dict[str, nn.Module]:
-            widths = in_channels, feat_channels
-            layers: dict[str, nn.Module] = dict(
-                pool=KeypointPool(in_channels, pool_channels, sign, norm_cfg),
-                heat=pooled_branch(*widths, num_classes, prior=0.1),
-                off=pooled_branch(*widths, 2),
-            )
-            if sign:
-                if corner_emb_channels:  # stock has these, but its CentripetalNet never runs them
-                    layers["emb"] = Branch(*widths, corner_emb_channels).requires_grad_(False)
-                layers |= self.adaption.layers(*widths, feat_adaption_conv_kernel)
-                layers[self.grouping.branch] = Branch(*widths, self.grouping.channels)
-            return layers
-
-        self.kinds = ("tl", "br", "ct") if self.grouping.uses_centres else ("tl", "br")
-        made = {k: [new_layers(SIGNS[k]) for _ in range(num_feat_levels)] for k in self.kinds}
-        for name in made["tl"][0]:
-            for kind, stacks in made.items():
-                if name in stacks[0]:
-                    self.add_module(f"{kind}_{name}", nn.ModuleList(s[name] for s in stacks))
-
-    def layers(self, kind: str, stack: int) -> Layers:
-        """The layers of one kind of keypoint on one stack."""
-        return {
-            name.removeprefix(f"{kind}_"): module[stack]
-            for name, module in self._modules.items()
-            if name.startswith(f"{kind}_")
+    def _init_layers(self) -> None:
+        """Add ``tl_pool``, ``br_pool``, ``tl_heat`` and so on, each a list over the levels."""
+        if stock_path.builds_layers(self):
+            super()._init_layers()
+            return
+        layers = {
+            kind: [self._build_keypoint_layers(kind) for _ in range(self.num_feat_levels)]
+            for kind in self.keypoint_kinds
         }
+        self._layer_names = {kind: list(levels[0]) for kind, levels in layers.items()}
+        # In stock's order, since an optimizer's state is restored by position.
+        for name in self._layer_names[TL]:
+            for kind, levels in layers.items():
+                if name in self._layer_names[kind]:
+                    layer_list = nn.ModuleList(level[name] for level in levels)
+                    self.add_module(f"{kind}_{name}", layer_list)
 
-    def keypoint_maps(self, feats: Sequence[Tensor], stack: int) -> Stack:
-        """The heatmaps of one stack; its other predictions are computed where they are read."""
-        if len(feats) < self.num_feat_levels:
+    def _build_keypoint_layers(self, kind: str) -> dict[str, nn.Module]:
+        """The layers of one kind of keypoint on one level, with their initial weights."""
+        channels = self.in_channels
+        feat_channels = self.feat_channels
+        layers: dict[str, nn.Module] = dict(
+            pool=KeypointPool(channels, self.pool_channels, kind, self.norm_cfg),
+            heat=heatmap_branch(channels, feat_channels, self.num_classes),
+            off=keypoint_branch(channels, feat_channels, 2),
+        )
+        if kind == CT:
+            return layers
+        if self.with_corner_emb:
+            unused = Branch(channels, feat_channels, self.corner_emb_channels)
+            layers["emb"] = unused.requires_grad_(False)
+        layers |= self.adaption.build_layers(
+            channels, feat_channels, self.feat_adaption_conv_kernel
+        )
+        layers[self.grouping.branch] = Branch(channels, feat_channels, self.grouping.channels)
+        return layers
+
+    def init_weights(self) -> None:
+        """Apply ``init_cfg``. Our layers are built with their initial weights; stock's are not."""
+        if stock_path.runs_layers(self):
+            super().init_weights()
+        else:
+            BaseDenseHead.init_weights(self)
+
+    def forward_single(self, x: Tensor, lvl_ind: int) -> list[Tensor | None]:
+        """One level's whole maps. Stock's ``forward`` calls this for each level.
+
+        Args:
+            x: (B, in_channels, H, W).
+            lvl_ind: The level.
+
+        Returns:
+            For the top-left and then the bottom-right corner: heatmap logits (B, C, H, W); then
+            offsets, guiding shifts and centripetal shifts, each (B, 2, H, W). Guiding shifts are
+            None if the adaption has none, and embeddings take the centripetal shifts' place if the
+            grouping uses them. A grouping that uses centers adds their heatmap and offsets.
+        """
+        if stock_path.runs_layers(self):
+            return super().forward_single(x, lvl_ind)
+        outputs = self._forward_sparse_single(x, lvl_ind)
+        return to_stock_order({kind: outputs[kind].to_dense() for kind in outputs})
+
+    def forward_sparse(self, x: Sequence[Tensor], lvl_ind: int = -1) -> dict[str, SparseOutputs]:
+        """Compute one level's heatmaps, and leave the other branches until they are read.
+
+        Args:
+            x: Each level's map (B, in_channels, H, W).
+            lvl_ind: The level; by default the last, which predicts.
+
+        Returns:
+            The outputs for "tl" and "br", and for "ct" if the grouping uses centers.
+        """
+        if len(x) < self.num_feat_levels:
             raise ValueError(
-                f"num_feat_levels is {self.num_feat_levels}, but the head got {len(feats)} maps. "
+                f"num_feat_levels is {self.num_feat_levels}, but the head got {len(x)} maps. "
                 "Set it to the backbone's number of stacks, or to 1 under a neck."
             )
-        feat = feats[: self.num_feat_levels][stack].contiguous(memory_format=torch.channels_last)
-        maps = {}
-        for kind in self.kinds:
-            layers = self.layers(kind, stack)
-            pooled = layers["pool"](feat)
-            read = partial(self._read, layers, pooled, SIGNS[kind])
-            maps[kind] = KeypointMaps(layers["heat"](pooled), read)
-        return maps
+        return self._forward_sparse_single(x[: self.num_feat_levels][lvl_ind], lvl_ind)
 
-    def _read(self, layers: Layers, pooled: Tensor, sign: int, cells: Tensor) -> Readings:
-        offset = layers["off"].at(pooled, cells)
-        if not sign:
-            return Readings(offset)
-        # The code's branch looks at 3x3 adapted cells. Each is adapted once, however many
-        # corners want it, so that no number of corners costs more than the dense form.
-        near, on_map = neighbourhood(cells, 3, pooled.shape)
-        if torch.onnx.is_in_onnx_export():  # a traced graph needs a fixed number of cells
-            needed, index = near.flatten(), torch.arange(near.numel()).view_as(near)
+    def _forward_sparse_single(self, x: Tensor, lvl_ind: int) -> dict[str, SparseOutputs]:
+        layers = {
+            kind: {name: getattr(self, f"{kind}_{name}")[lvl_ind] for name in names}
+            for kind, names in self._layer_names.items()
+        }
+        # The layout carries through the layers, and among them may be a norm that we do not know.
+        all_layers = [layer for of_kind in layers.values() for layer in of_kind.values()]
+        if suits_channels_last(nn.ModuleList(all_layers)):
+            x = x.contiguous(memory_format=torch.channels_last)
         else:
-            needed, index = near.unique(return_inverse=True)
-        features, shift, _ = self.adaption.at(layers, pooled, needed, sign)
-        code = layers[self.grouping.branch].on_rows(features, index, on_map)
-        return Readings(offset, None if shift is None else shift.index_select(0, index[:, 4]), code)
-
-    def forward(self, feats: Sequence[Tensor]) -> tuple[list[Any], ...]:
-        """Stock's dense outputs, each a list over the stacks.
-
-        They are the heatmaps, offsets, guiding shifts and codes, each for every kind of keypoint
-        in turn. A map that the head does not have is None.
-        """
-        stacks = []
-        for stack in range(self.num_feat_levels):
-            dense = []
-            for heat, read in self.keypoint_maps(feats, stack).values():
-                rest = [None if r is None else as_maps(r, heat) for r in read(all_cells(heat))]
-                dense.append([None if m is None else m.contiguous() for m in (heat, *rest)])
-            stacks.append([maps for output in zip(*dense, strict=True) for maps in output])
-        return tuple(map(list, zip(*stacks, strict=True)))
-
-    def _from_dense(self, outputs: Sequence[Sequence[Any]], stack: int) -> Stack:
-        def read(rest: Sequence[Any], cells: Tensor) -> Readings:
-            offset, *others = rest
-            return Readings(
-                read_at(offset, cells), *(None if m is None else read_at(m, cells) for m in others)
-            )
-
-        maps = {}
-        for index, kind in enumerate(self.kinds):
-            heat, *rest = (output[stack] for output in outputs[index :: len(self.kinds)])
-            maps[kind] = KeypointMaps(heat, partial(read, rest))
-        return maps
-
-    def losses(
-        self,
-        stacks: Iterable[Stack],
-        batch_gt_instances: Sequence[InstanceData],
-        batch_img_metas: Sequence[dict],
-        batch_gt_instances_ignore: Sequence[InstanceData | None] | None = None,
-    ) -> dict[str, list[Tensor]]:
-        """Each loss as a list over the stacks."""
-        truth = concat_gt(batch_gt_instances, batch_img_metas, self.num_classes)
-        crowds = ignore_regions(batch_gt_instances_ignore) if self.ignore_crowds else []
-        input_shape, signs = batch_img_metas[0]["batch_input_shape"], [SIGNS[k] for k in self.kinds]
-
-        @cache
-        def targets(shape: torch.Size) -> tuple[dict[str, Keypoints], dict[str, Tensor]]:
-            found = keypoint_targets(truth, signs, shape, input_shape)
-            by_kind = dict(zip(self.kinds, found, strict=True))
-            heats = {kind: target.heat for kind, target in by_kind.items() if crowds}
-            return by_kind, {
-                k: taught_cells(heat, crowds, input_shape) for k, heat in heats.items()
-            }
-
-        def of_stack(maps: Stack) -> dict[str, Tensor]:
-            return stack_losses(self, self.grouping, maps, *targets(maps["tl"].heat.shape))
-
-        each = list(map(of_stack, stacks))
-        return {name: [losses[name] for losses in each] for name in each[0]}
-
-    def pairs(self, maps: Stack, metas: Iterable[Config]) -> list[tuple[Detections, Frame]]:
-        """Each image's boxes before NMS, in pixels of the resized image."""
-        settings = Decoding.read(self.test_cfg)
-        frames = [Frame.read(meta, maps["tl"].heat) for meta in metas]
-        images = zip(find_corners(maps, frames, self.grouping, settings), frames, strict=True)
-        return [(find_pairs(corners, self.grouping, settings), frame) for corners, frame in images]
-
-    def _detect(
-        self, maps: Stack, metas: Iterable[Config], rescale: bool, with_nms: bool
-    ) -> list[InstanceData]:
-        self.require_whole_weights()
-        settings = Decoding.read(self.test_cfg)
-        return [finish(*image, settings, rescale, with_nms) for image in self.pairs(maps, metas)]
+            x = x.contiguous()
+        return {
+            kind: SparseOutputs(x, kind, layers[kind], self.adaption, self.grouping.branch)
+            for kind in layers
+        }
 
     def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, list[Tensor]]:
-        truths, ignored, metas = unpack_gt_instances(batch_data_samples)
-        # One at a time: the backward pass then frees each stack before it starts on the next.
-        stacks = (self.keypoint_maps(x, stack) for stack in range(self.num_feat_levels))
-        return self.losses(stacks, truths, metas, ignored)
+        """The losses, from the backbone's or the neck's maps.
+
+        Args:
+            x: Each level's map (B, in_channels, H, W).
+            batch_data_samples: Each image's ground truth and meta information.
+
+        Returns:
+            As ``loss_by_feat``.
+        """
+        cause = stock_path.dense_loss_cause(self, CentripetalHead)
+        if cause is not None:
+            stock_path.announce_dense_maps(self, "its loss", cause)
+            return super().loss(x, batch_data_samples)
+        gt_instances, gt_instances_ignore, img_metas = unpack_gt_instances(batch_data_samples)
+        # A generator: each level's loss follows its forward pass, so that the backward pass frees
+        # one level before it starts on the next.
+        levels = (self.forward_sparse(x, lvl_ind) for lvl_ind in range(self.num_feat_levels))
+        return self._loss_by_outputs(levels, gt_instances, img_metas, gt_instances_ignore)
+
+    def loss_and_proposals(
+        self, x: Sequence[Tensor], batch_data_samples: SampleList
+    ) -> tuple[dict[str, list[Tensor]], list[Detections]]:
+        """``loss``, and the boxes that a mask head trains on.
+
+        Args:
+            x: Each level's map (B, in_channels, H, W).
+            batch_data_samples: Each image's ground truth and meta information.
+
+        Returns:
+            The losses, and each image's boxes before NMS: best first, in the resized image.
+        """
+        gt_instances, gt_instances_ignore, img_metas = unpack_gt_instances(batch_data_samples)
+        levels: Sequence[LevelOutputs]
+        overrides_loss = overridden_method(self, CentripetalHead, ["loss"])
+        if overrides_loss or stock_path.dense_loss_cause(self, CentripetalHead):
+            losses = self.loss(x, batch_data_samples)
+            with torch.no_grad():  # that loss does not hand out its maps
+                levels = from_stock_order(self(x))
+        else:
+            levels = [self.forward_sparse(x, lvl_ind) for lvl_ind in range(self.num_feat_levels)]
+            losses = self._loss_by_outputs(levels, gt_instances, img_metas, gt_instances_ignore)
+        with torch.no_grad():
+            proposals = [pairs for pairs, _ in self._find_pairs(levels[-1], img_metas)]
+        return losses, proposals
+
+    def loss_by_feat(
+        self,
+        tl_heats: list[Tensor],
+        br_heats: list[Tensor],
+        tl_offs: list[Tensor],
+        br_offs: list[Tensor],
+        tl_guiding_shifts: list[Tensor],
+        br_guiding_shifts: list[Tensor],
+        tl_centripetal_shifts: list[Tensor],
+        br_centripetal_shifts: list[Tensor],
+        batch_gt_instances: InstanceList,
+        batch_img_metas: list[dict],
+        batch_gt_instances_ignore: OptInstanceList = None,
+        *,
+        ct_heats: list[Tensor] | None = None,
+        ct_offs: list[Tensor] | None = None,
+    ) -> dict[str, list[Tensor]]:
+        """The losses, from the outputs of ``forward``. Each of those is a list over the levels.
+
+        Args:
+            tl_heats: The top-left corners' heatmap logits (B, C, H, W).
+            br_heats: The bottom-right corners'; likewise below.
+            tl_offs: Offsets (B, 2, H, W).
+            br_offs: Offsets (B, 2, H, W).
+            tl_guiding_shifts: (B, 2, H, W), or None if the adaption has none.
+            br_guiding_shifts: (B, 2, H, W), or None.
+            tl_centripetal_shifts: (B, 2, H, W), or embeddings (B, dims, H, W).
+            br_centripetal_shifts: (B, 2, H, W), or embeddings.
+            batch_gt_instances: Each image's ``bboxes`` and ``labels``.
+            batch_img_metas: Each image's meta information, with ``batch_input_shape``.
+            batch_gt_instances_ignore: Each image's ignore regions, for ``ignore_crowds``.
+            ct_heats: The centers' heatmap logits, if the grouping uses centers.
+            ct_offs: The centers' offsets, likewise.
+
+        Returns:
+            A list of scalars over the levels for each of ``det_loss``, ``off_loss``,
+            ``guiding_loss`` and ``centripetal_loss``. Embeddings give ``pull_loss`` and
+            ``push_loss`` in place of the last.
+        """
+        outs = [tl_heats, br_heats, tl_offs, br_offs]
+        outs += [tl_guiding_shifts, br_guiding_shifts, tl_centripetal_shifts, br_centripetal_shifts]
+        if stock_path.computes_loss(self):
+            return super().loss_by_feat(
+                *outs, batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
+            )
+        levels = from_stock_order(outs + self._center_outs(ct_heats, ct_offs))
+        return self._loss_by_outputs(
+            levels, batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
+        )
+
+    def _loss_by_outputs(
+        self,
+        levels: Iterable[LevelOutputs],
+        batch_gt_instances: InstanceList,
+        batch_img_metas: Sequence[dict],
+        batch_gt_instances_ignore: OptInstanceList,
+    ) -> dict[str, list[Tensor]]:
+        gt = concat_gt(batch_gt_instances, batch_img_metas, self.num_classes)
+        ignore_bboxes = ignore_regions(batch_gt_instances_ignore) if self.ignore_crowds else []
+        input_shape = batch_img_metas[0]["batch_input_shape"]
+        targets_by_shape = {}  # an hourglass's stacks share theirs
+        losses: dict[str, list[Tensor]] = {}
+        for outputs in levels:
+            feat_shape = outputs[TL].heat_logits.shape
+            if feat_shape not in targets_by_shape:
+                targets_by_shape[feat_shape] = level_targets(
+                    gt, ignore_bboxes, self.keypoint_kinds, feat_shape, input_shape
+                )
+            for name, loss in stack_losses(self, outputs, targets_by_shape[feat_shape]).items():
+                losses.setdefault(name, []).append(loss)
+            del outputs  # free its maps before the generator computes the next level
+        return losses
 
     @torch.no_grad()
     def predict(
         self, x: Sequence[Tensor], batch_data_samples: SampleList, rescale: bool = False
-    ) -> list[InstanceData]:
-        metas = [sample.metainfo for sample in batch_data_samples]
-        return self._detect(self.keypoint_maps(x, -1), metas, rescale, with_nms=True)
+    ) -> InstanceList:
+        """The detections, from the backbone's or the neck's maps.
 
-    def loss_by_feat(self, *arguments: Any, **named: Any) -> dict[str, list[Tensor]]:
-        """The losses from the outputs of ``forward``, followed by the arguments of ``losses``."""
-        count = 4 * len(self.kinds)
-        stacks = [self._from_dense(arguments[:count], s) for s in range(self.num_feat_levels)]
-        return self.losses(stacks, *arguments[count:], **named)
+        Args:
+            x: Each level's map (B, in_channels, H, W).
+            batch_data_samples: Each image's meta information.
+            rescale: Whether boxes are in pixels of the original image, not of the resized one.
 
-    def predict_by_feat(self, *arguments: Any, **named: Any) -> list[InstanceData]:
-        """The detections from the outputs of ``forward``, followed by stock's other arguments."""
-        count = 4 * len(self.kinds)
+        Returns:
+            As ``predict_by_feat``.
+        """
+        self.require_whole_weights()
+        cause = stock_path.dense_predict_cause(self, CentripetalHead)
+        if cause is not None:
+            stock_path.announce_dense_maps(self, "its prediction", cause)
+            return super().predict(x, batch_data_samples, rescale)
+        img_metas = [sample.metainfo for sample in batch_data_samples]
+        return self._predict_by_outputs(self.forward_sparse(x), img_metas, rescale, with_nms=True)
 
-        def detect(
-            batch_img_metas: Iterable[Config], rescale: bool = False, with_nms: bool = True
-        ) -> list[InstanceData]:
-            maps = self._from_dense(arguments[:count], -1)
-            return self._detect(maps, batch_img_metas, rescale, with_nms)
+    def predict_by_feat(
+        self,
+        tl_heats: list[Tensor],
+        br_heats: list[Tensor],
+        tl_offs: list[Tensor],
+        br_offs: list[Tensor],
+        tl_guiding_shifts: list[Tensor],
+        br_guiding_shifts: list[Tensor],
+        tl_centripetal_shifts: list[Tensor],
+        br_centripetal_shifts: list[Tensor],
+        batch_img_metas: list[dict] | None = None,
+        rescale: bool = False,
+        with_nms: bool = True,
+        *,
+        ct_heats: list[Tensor] | None = None,
+        ct_offs: list[Tensor] | None = None,
+    ) -> InstanceList:
+        """The detections, from the last level of the outputs of ``forward``.
 
-        return detect(*arguments[count:], **named)
+        Args:
+            tl_heats: This and the other maps are as in ``loss_by_feat``.
+            batch_img_metas: Each image's meta information, with ``batch_input_shape``.
+            rescale: Whether boxes are in pixels of the original image, not of the resized one.
+            with_nms: Whether to apply ``test_cfg.nms`` and ``test_cfg.max_per_img``.
+
+        Returns:
+            Each image's ``bboxes`` (M, 4), ``scores`` (M,) and ``labels`` (M,), best first.
+        """
+        self.require_whole_weights()
+        outs = [tl_heats, br_heats, tl_offs, br_offs]
+        outs += [tl_guiding_shifts, br_guiding_shifts, tl_centripetal_shifts, br_centripetal_shifts]
+        if stock_path.decodes(self):
+            return super().predict_by_feat(
+                *outs, batch_img_metas=batch_img_metas, rescale=rescale, with_nms=with_nms
+            )
+        if batch_img_metas is None:
+            raise ValueError("predict_by_feat needs batch_img_metas, for the size of the input.")
+        levels = from_stock_order(outs + self._center_outs(ct_heats, ct_offs))
+        return self._predict_by_outputs(levels[-1], batch_img_metas, rescale, with_nms)
+
+    def _predict_by_outputs(
+        self, outputs: LevelOutputs, batch_img_metas: Sequence[dict], rescale: bool, with_nms: bool
+    ) -> InstanceList:
+        cfg = DecodeConfig.from_test_cfg(self.test_cfg)
+        return [
+            post_process(pairs, geometry, cfg, rescale, with_nms)
+            for pairs, geometry in self._find_pairs(outputs, batch_img_metas)
+        ]
+
+    def _find_pairs(
+        self, outputs: LevelOutputs, batch_img_metas: Sequence[dict]
+    ) -> list[tuple[Detections, ImageGeometry]]:
+        """Each image's boxes before NMS, in pixels of the resized image, and its geometry."""
+        cfg = DecodeConfig.from_test_cfg(self.test_cfg)
+        heat_logits = outputs[TL].heat_logits
+        geometries = [ImageGeometry.from_meta(meta, heat_logits) for meta in batch_img_metas]
+        batch_keypoints = find_keypoints(outputs, geometries, self.grouping, cfg)
+        return [
+            (find_pairs(keypoints, self.grouping, cfg), geometry)
+            for keypoints, geometry in zip(batch_keypoints, geometries, strict=True)
+        ]
+
+    def replaced_predict_step(self) -> str | None:
+        """What a subclass or a patch has changed in prediction, which ``forward_sparse`` skips."""
+        overrides_predict = overridden_method(self, CentripetalHead, ["predict"])
+        return overrides_predict or stock_path.dense_predict_cause(self, CentripetalHead)
+
+    def _center_outs(
+        self, ct_heats: list[Tensor] | None, ct_offs: list[Tensor] | None
+    ) -> list[list[Tensor]]:
+        if not self.grouping.uses_centers:
+            return []
+        if ct_heats is None or ct_offs is None:
+            raise ValueError(
+                f"{type(self.grouping).__name__} needs the last two outputs of forward, "
+                "as the keywords ct_heats and ct_offs."
+            )
+        return [ct_heats, ct_offs]

@@ -1,86 +1,73 @@
-"""The layers of one kind of keypoint on one stack, and what they predict."""
+"""The layers that find one kind of keypoint on one level."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import torch
-import torch.nn.functional as F
 from mmcv.cnn import ConvModule
+from mmengine.model import bias_init_with_prob
 from torch import Tensor, nn
 
-from mmdet_ext.ops.cells import Branch
+from mmdet_ext.functional.corner.keypoints import BR, CT, TL
+from mmdet_ext.ops.branch import Branch
 from mmdet_ext.ops.conv import SameSizeConv
-from mmdet_ext.ops.corner_pool import corner_pool
+from mmdet_ext.ops.corner_pool import center_pool, corner_pool
 
-SIGNS = {"tl": 1, "br": -1, "ct": 0}  # which way the centre lies, by each keypoint's prefix
-Layers = Mapping[str, Any]  # by stock's names, without the prefix
+# By stock's names without their prefix: "pool" for the head's tl_pool[level], and so on.
+Layers = Mapping[str, Any]
 
-
-class Readings(NamedTuple):
-    """What is predicted at N cells, each (N, .). None where the head has no such branch."""
-
-    offset: Tensor
-    guiding_shift: Tensor | None = None
-    code: Tensor | None = None  # what the grouping pairs by
-
-
-class KeypointMaps(NamedTuple):
-    """A heatmap, and a way to get the other predictions at any cells."""
-
-    heat: Tensor  # logits (B, C, H, W)
-    read: Callable[[Tensor], Readings]
+HEATMAP_PRIOR = 0.1
+POOL_DIRECTIONS = {TL: ("top", "left"), BR: ("bottom", "right"), CT: ("column", "row")}
 
 
 class KeypointPool(nn.Module):
-    """CornerNet's pooling block: a vertical and a horizontal maximum beside a shortcut."""
+    """mmdet's ``BiCornerPool``: a vertical and a horizontal maximum, beside a shortcut."""
 
-    def __init__(self, channels: int, pooled_channels: int, sign: int, norm_cfg: Any) -> None:
+    def __init__(
+        self, channels: int, pool_channels: int, kind: str, norm_cfg: Mapping[str, Any] | None
+    ) -> None:
         super().__init__()
-        self.sign = sign
+        self.kind = kind
 
-        def conv(inputs: int, outputs: int, kernel: int, **more: Any) -> ConvModule:
-            same = dict(padding=kernel // 2, conv_cfg=dict(type=SameSizeConv))
-            return ConvModule(inputs, outputs, kernel, norm_cfg=norm_cfg, **same, **more)
+        def conv(inputs: int, outputs: int, kernel_size: int, relu: bool = False) -> ConvModule:
+            return ConvModule(
+                inputs,
+                outputs,
+                kernel_size,
+                padding=kernel_size // 2,
+                conv_cfg=dict(type=SameSizeConv),
+                norm_cfg=norm_cfg,
+                act_cfg=dict(type="ReLU") if relu else None,
+            )
 
-        self.direction1_conv = conv(channels, pooled_channels, 3, act_cfg=None)
-        self.direction2_conv = conv(channels, pooled_channels, 3, act_cfg=None)
-        self.aftpool_conv = conv(pooled_channels, channels, 3, act_cfg=None)
-        self.conv1 = conv(channels, channels, 1, act_cfg=None)
-        self.conv2 = conv(channels, channels, 3)
+        # The ReLU of these two is inside the pooling.
+        self.direction1_conv = conv(channels, pool_channels, 3)
+        self.direction2_conv = conv(channels, pool_channels, 3)
+        self.aftpool_conv = conv(pool_channels, channels, 3)
+        self.conv1 = conv(channels, channels, 1)
+        self.conv2 = conv(channels, channels, 3, relu=True)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        merged = self.aftpool_conv(
-            corner_pool(self.direction1_conv(maps), 2, self.sign)
-            + corner_pool(self.direction2_conv(maps), 3, self.sign)
-        )
-        return self.conv2(merged.add_(self._shortcut(maps)).relu_())
+    def forward(self, feat: Tensor) -> Tensor:
+        merged = self.aftpool_conv(self._pool_both_ways(feat))
+        return self.conv2(merged.add_(self.conv1(feat)).relu_())
 
-    def _shortcut(self, maps: Tensor) -> Tensor:
-        """``conv1``. Its 1x1 convolution is run again in the backward pass, in place of being
-        kept for the norm: a hundredth of the head's arithmetic for a tenth of its memory."""
-        conv, norm = self.conv1.conv, self.conv1.norm
-        raw = conv(maps)
-        if norm is None or not raw.requires_grad:
-            return raw if norm is None else norm(raw)
-        address, dtype = (raw.data_ptr(), raw.shape), raw.dtype
-
-        def pack(saved: Tensor) -> Tensor | None:
-            return None if (saved.data_ptr(), saved.shape) == address else saved.detach()
-
-        def unpack(saved: Tensor | None) -> Tensor:
-            return F.conv2d(maps.to(dtype), conv.weight.to(dtype)) if saved is None else saved
-
-        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
-            return norm(raw)
+    def _pool_both_ways(self, feat: Tensor) -> Tensor:
+        pool = center_pool if self.kind == CT else corner_pool
+        direction1, direction2 = POOL_DIRECTIONS[self.kind]
+        vertical = pool(self.direction1_conv(feat), direction1)
+        horizontal = pool(self.direction2_conv(feat), direction2)
+        return vertical + horizontal
 
 
-def pooled_branch(channels: int, hidden: int, outputs: int, prior: float | None = None) -> Branch:
-    """A branch that starts as CornerNet's do; with ``prior``, as a heatmap of that value."""
-    branch = Branch(channels, hidden, outputs)
-    nn.init.kaiming_normal_(branch.first.weight, mode="fan_out", nonlinearity="relu")
-    assert branch.first.bias is not None and branch.last.bias is not None
-    nn.init.zeros_(branch.first.bias)
-    if prior is not None:
-        nn.init.constant_(branch.last.bias, math.log(prior / (1 - prior)))
+def keypoint_branch(in_channels: int, feat_channels: int, out_channels: int) -> Branch:
+    """A branch that starts as stock's offset branch does."""
+    branch = Branch(in_channels, feat_channels, out_channels)
+    nn.init.kaiming_normal_(branch.conv3x3.weight, mode="fan_out", nonlinearity="relu")
+    nn.init.zeros_(branch.get_parameter("0.conv.bias"))
+    return branch
+
+
+def heatmap_branch(in_channels: int, feat_channels: int, num_classes: int) -> Branch:
+    """A branch whose scores start near ``HEATMAP_PRIOR``."""
+    branch = keypoint_branch(in_channels, feat_channels, num_classes)
+    nn.init.constant_(branch.get_parameter("1.conv.bias"), bias_init_with_prob(HEATMAP_PRIOR))
     return branch

@@ -4,14 +4,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from mmdet_ext.functional.corner.matching import area_gap, length_gap
+from mmdet_ext.functional.corner.matching import REJECTED, area_gap, length_gap
 
-CENTRE_GAPS = {"area": area_gap, "length": length_gap}
+CENTER_GAPS = {"area": area_gap, "length": length_gap}
 
 
 @dataclass(frozen=True)
-class Decoding:
-    """Every key, with its default; docs/centripetalnet.md says what each does."""
+class DecodeConfig:
+    """Every key of ``test_cfg`` that the head reads, with its default.
+
+    Attributes:
+        corner_topk: The corners of each kind that are paired.
+        local_maximum_kernel: A corner is the maximum of this window of its heatmap.
+        central_shares: The central region's share of each side, for small and for large boxes.
+        large_area: A box with a greater area, in pixels, is large.
+        centre_gap: How far two corners' centers disagree: "area", as in the paper, or "length".
+        distance_threshold: If set, stock's decoding: a pair with a larger gap is dropped, and the
+            others are not weighted by theirs.
+        score_thr: The least score, before and after NMS. Stock's decoding leaves it unused.
+        max_pairs: The pairs that go into NMS.
+        nms: As in mmdet.
+        max_per_img: As in mmdet.
+    """
 
     corner_topk: int = 100
     local_maximum_kernel: int = 3
@@ -35,18 +49,20 @@ class Decoding:
             raise ValueError(
                 f"test_cfg.local_maximum_kernel must be odd, not {self.local_maximum_kernel}."
             )
-        if self.centre_gap not in CENTRE_GAPS:
+        if self.centre_gap not in CENTER_GAPS:
             raise ValueError(
-                f"test_cfg.centre_gap must be one of {list(CENTRE_GAPS)}, not {self.centre_gap!r}."
+                f"test_cfg.centre_gap must be one of {list(CENTER_GAPS)}, not {self.centre_gap!r}."
             )
 
     @classmethod
-    def read(cls, test_cfg: Mapping[str, Any] | None) -> "Decoding":
-        """Other keys are passed over, as stock does: detectors share one ``test_cfg``."""
-        known = {setting.name for setting in fields(cls)}
-        return cls(**{key: value for key, value in (test_cfg or {}).items() if key in known})
+    def from_test_cfg(cls, test_cfg: Mapping[str, Any] | None) -> "DecodeConfig":
+        """Other keys are passed over, as stock does: a detector's heads share one ``test_cfg``."""
+        names = {setting.name for setting in fields(cls)}
+        return cls(**{key: value for key, value in (test_cfg or {}).items() if key in names})
 
     @property
-    def least_score(self) -> float:
-        """Stock's decoding, which ``distance_threshold`` asks for, leaves ``score_thr`` unused."""
-        return self.score_thr if self.distance_threshold is None else 0
+    def min_score(self) -> float:
+        """What a box must score above."""
+        if self.distance_threshold is not None:
+            return REJECTED
+        return max(self.score_thr, REJECTED)

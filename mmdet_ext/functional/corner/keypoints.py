@@ -1,0 +1,56 @@
+"""The kinds of keypoint, named by the prefixes of mmdet's layers, and finding them in heatmaps."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mmdet_ext.functional.boxes import take_columns
+
+TL = "tl"  # a box's top-left corner
+BR = "br"  # its bottom-right corner
+CT = "ct"  # its center, for which only some groupings have a heatmap
+CORNERS = (TL, BR)
+
+# Shifts are predicted as positive lengths. Times this, they point from a keypoint to the center.
+TOWARD_CENTER = {TL: 1, BR: -1, CT: 0}
+
+
+class Peaks(NamedTuple):
+    """Each (B, K), best first. Where an image has fewer than K peaks, the rest score 0."""
+
+    scores: Tensor
+    labels: Tensor
+    cell_inds: Tensor  # into B * H * W
+
+
+class Keypoints(NamedTuple):
+    """Keypoints of one kind in one image."""
+
+    scores: Tensor  # (K,)
+    labels: Tensor  # (K,)
+    points: Tensor  # (2, K) x and y
+    # (D, K) what two corners are compared by: the center that each points at, or, as in CornerNet,
+    # an associative embedding.
+    embeddings: Tensor
+
+    def take(self, inds: Tensor) -> "Keypoints":
+        return Keypoints(
+            scores=self.scores.take(inds),
+            labels=self.labels.take(inds),
+            points=take_columns(self.points, inds),
+            embeddings=take_columns(self.embeddings, inds),
+        )
+
+
+def find_peaks(heat_logits: Tensor, topk: int, kernel_size: int) -> Peaks:
+    """The ``topk`` best local maxima of each image's heatmaps (B, C, H, W), over all classes."""
+    batch_size, num_classes, height, width = heat_logits.shape
+    heatmap = heat_logits.float().sigmoid()
+    local_max = F.max_pool2d(heatmap, kernel_size, stride=1, padding=kernel_size // 2)
+    heatmap = heatmap.masked_fill(heatmap < local_max, 0)
+    heatmap = heatmap.permute(0, 2, 3, 1).flatten(1)  # (B, H * W * C)
+    scores, inds = heatmap.topk(min(topk, heatmap.shape[1]))
+    img_starts = torch.arange(batch_size, device=inds.device)[:, None] * (height * width)
+    return Peaks(scores, labels=inds % num_classes, cell_inds=img_starts + inds // num_classes)
