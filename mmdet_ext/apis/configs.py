@@ -1,4 +1,7 @@
-"""Reading a config, and the data set that it names."""
+"""Reading a config, and the data set that it names.
+
+mmengine is imported late, since it brings torch, which `mmdet-ext check` on a folder never needs.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -7,15 +10,17 @@ import mmdet_ext
 
 
 def load_config(path: str | Path) -> Any:
+    """Read a config with the plugin registered, and enter its default scope as a runner would."""
     mmdet_ext.register()
     from mmengine import Config, init_default_scope
 
-    init_default_scope("mmdet")
-    return Config.fromfile(path)
+    config = Config.fromfile(path)
+    init_default_scope(config.get("default_scope") or "mmdet")
+    return config
 
 
 def inner_dataset(loader: Any) -> Any:
-    """The settings of a data loader's data set, without wrappers such as ``RepeatDataset``."""
+    """The config of a data loader's data set, without wrappers such as ``RepeatDataset``."""
     dataset = loader.dataset
     while "dataset" in dataset:
         dataset = dataset.dataset
@@ -26,6 +31,7 @@ def build_records(loader: Any) -> Any:
     """A data loader's data set, for its annotations alone."""
     from mmdet.registry import DATASETS
 
-    settings: dict[str, Any] = dict(inner_dataset(loader), pipeline=[])
-    quick = dict(check_images=False) if settings["type"] == "FolderDataset" else {}
-    return DATASETS.build(settings | quick)
+    dataset_cfg: dict[str, Any] = dict(inner_dataset(loader), pipeline=[])
+    if dataset_cfg["type"] == "FolderDataset":
+        dataset_cfg["check_images"] = False
+    return DATASETS.build(dataset_cfg)
