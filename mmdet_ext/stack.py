@@ -14,20 +14,25 @@ class StackError(UserError, RuntimeError):
 
 
 def require_stack() -> None:
+    """Raise ``StackError`` unless mmdet 3 and all that it needs can be imported."""
     try:
         for module in ("mmdet", "mmengine", "torchvision", "mmcv.ops"):
             importlib.import_module(module)
     except (ImportError, AssertionError, OSError, RuntimeError) as error:
         raise StackError(f"mmdet_ext cannot start: {_diagnose(error)}") from None
-    if fault := _old_mmdet():
+    if fault := _old_mmdet_fault():
         raise StackError(f"mmdet_ext cannot start: {fault}")
 
 
 def installed_version(distribution: str) -> str | None:
-    return next((d.version for d in importlib.metadata.distributions(name=distribution)), None)
+    """The version of a package, by its name on PyPI, or None if it is not installed."""
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
-def _old_mmdet() -> str | None:
+def _old_mmdet_fault() -> str | None:
     version = installed_version("mmdet")
     if version is None or int(version.split(".")[0]) >= 3:
         return None
@@ -38,14 +43,17 @@ def _old_mmdet() -> str | None:
 
 
 def _diagnose(error: Exception) -> str:
-    if fault := _old_mmdet():
+    """The cause of a failed import, and the command that mends it."""
+    if fault := _old_mmdet_fault():
         return fault
     needed = ("torch", "torchvision", "mmengine", "mmdet")
-    if missing := " ".join(name for name in needed if not importlib.util.find_spec(name)):
+    missing = " ".join(name for name in needed if not importlib.util.find_spec(name))
+    if missing:
         return f"not installed: {missing}. Run: pip install {missing} && {INSTALLER}"
     if not importlib.util.find_spec("mmcv"):
         return f"mmcv is not installed, and PyPI has no wheel of it. Run: {INSTALLER}"
-    text, torch = str(error), installed_version("torch")
+    text = str(error)
+    torch_version = installed_version("torch")
     if "libGL" in text or "libgthread" in text or "libxcb" in text:
         return (
             f"OpenCV wants a desktop library ({text}). Run: pip uninstall -y opencv-python && "
@@ -59,10 +67,10 @@ def _diagnose(error: Exception) -> str:
             f"needs them. Run: {INSTALLER}"
         )
     if isinstance(error, ImportError) and error.name in ("_ext", "mmcv._ext"):
-        return f"mmcv was built for another torch than {torch} ({text}). Run: {INSTALLER}"
+        return f"mmcv was built for another torch than {torch_version} ({text}). Run: {INSTALLER}"
     if "torchvision" in text:
         return (
-            f"torchvision {installed_version('torchvision')} does not fit torch {torch} ({text}). "
-            f"Run: pip install --force-reinstall torch=={torch} torchvision"
+            f"torchvision {installed_version('torchvision')} does not fit torch {torch_version} "
+            f"({text}). Run: pip install --force-reinstall torch=={torch_version} torchvision"
         )
     return f"importing mmdet raises {type(error).__name__}: {text}. To find a cause, run: pip check"

@@ -18,14 +18,17 @@ os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else the profiler announces ea
 
 
 def device_name(device: str) -> str:
+    """The model of the GPU or the CPU, for the caption of a measurement."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
-    return f"CPU ({names[0] if names else platform.processor()}, {torch.get_num_threads()} threads)"
+    cpuinfo = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    name = names[0] if names else platform.processor()
+    return f"CPU ({name}, {torch.get_num_threads()} threads)"
 
 
 def seconds(work: Work, device: str) -> float:
+    """How long the work takes, until the device has finished it."""
     wait = torch.cuda.synchronize if device.startswith("cuda") else torch.cpu.synchronize
     wait()
     start = time.perf_counter()
@@ -38,11 +41,12 @@ def side_by_side(
     works: Sequence[Work], device: str, rounds: int, least_seconds: float = 0
 ) -> list[float]:
     """The median seconds of each work. They take turns, so that drift hits all alike."""
-    times: list[list[float]] = []
+    seconds_per_round: list[list[float]] = []
     end = time.perf_counter() + least_seconds
-    while len(times) < rounds or time.perf_counter() < end:
-        times.append([seconds(work, device) for work in works])
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    while len(seconds_per_round) < rounds or time.perf_counter() < end:
+        seconds_per_round.append([seconds(work, device) for work in works])
+    seconds_per_work = zip(*seconds_per_round, strict=True)
+    return [statistics.median(times) for times in seconds_per_work]
 
 
 def peak_megabytes(work: Work, device: str) -> float:
@@ -54,9 +58,11 @@ def peak_megabytes(work: Work, device: str) -> float:
         return (torch.cuda.max_memory_allocated() - before) / 1e6
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
         work()
-    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(accumulate(event.nbytes() for event in events), default=0) / 1e6
+    events = trace.profiler.kineto_results.events()
+    allocations = [event for event in events if event.name() == "[memory]"]
+    allocations.sort(key=lambda event: event.start_ns())
+    held_bytes = accumulate(event.nbytes() for event in allocations)  # a release is negative
+    return max(held_bytes, default=0) / 1e6
 
 
 def launches_and_waits(work: Work) -> tuple[int, int]:
@@ -64,4 +70,5 @@ def launches_and_waits(work: Work) -> tuple[int, int]:
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as trace:
         work()
     names = [event.name for event in trace.events()]
-    return sum("LaunchKernel" in name for name in names), names.count("cudaStreamSynchronize")
+    launches = [name for name in names if "LaunchKernel" in name]
+    return len(launches), names.count("cudaStreamSynchronize")

@@ -14,13 +14,13 @@ from mmdet_ext.data.shapes import CLASSES, write_shapes
 from mmdet_ext.engine.run_files import run_checkpoint
 from mmdet_ext.predict import Detector
 
-PICTURES = 6
+NUM_PICTURES = 6
 
 
 def train(config: Path, run: Path) -> dict[str, float]:
     """Train, and return the metrics of the last evaluation."""
-    command = ["-m", "mim", "train", "mmdet", str(config), "--work-dir", str(run)]
-    if subprocess.run([sys.executable, *command], check=False).returncode:
+    command = [sys.executable, "-m", "mim", "train", "mmdet", str(config), "--work-dir", str(run)]
+    if subprocess.run(command, check=False).returncode != 0:
         sys.exit("Training failed; its messages are above.")
     scalars = max(run.glob("*/vis_data/scalars.json"))
     return json.loads(scalars.read_text().splitlines()[-1])
@@ -38,14 +38,14 @@ def main() -> None:
     write_shapes(data)
     run = data.parent / f"{config.stem}_{time.strftime('%Y%m%d_%H%M%S')}"
     metrics = train(config, run)
-    checkpoint, detector = run_checkpoint(run).resolve(), Detector(run)
+    detector = Detector(run)
     (run / "pictures").mkdir()
-    for prediction in detector(sorted(data.glob("images/val_*"))[:PICTURES]):
+    for prediction in detector(sorted(data.glob("images/val_*"))[:NUM_PICTURES]):
         save_picture(prediction, CLASSES, run / "pictures" / Path(prediction.path).name)
     print(
         f"\nAP {metrics['coco/bbox_mAP']:.3f}, AP50 {metrics['coco/bbox_mAP_50']:.3f}\n"
         f"Data:       {data.resolve()}\n"
-        f"Checkpoint: {checkpoint}\n"
+        f"Checkpoint: {run_checkpoint(run).resolve()}\n"
         f"Pictures:   {(run / 'pictures').resolve()}"
     )
 

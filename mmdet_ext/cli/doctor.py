@@ -9,7 +9,7 @@ from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.stack import INSTALLER, StackError, installed_version
 
 PACKAGES = ("mmdet_ext", "torch", "torchvision", "mmengine", "mmcv", "mmdet", "openmim")
-FOR_PARTS = {
+FAULT_IF_MISSING = {
     "mim": "`mim train` is missing. Run: pip install openmim 'opendatalab<0.0.10'",
     "pkg_resources": "mim and mmdet:: bases need pkg_resources. Run: pip install 'setuptools<81'",
     "globox": "VOC and YOLO folders cannot be read. Run: pip install globox",
@@ -17,35 +17,35 @@ FOR_PARTS = {
 
 
 def _device_faults() -> list[str]:
+    """Print the device and try the compiled operators on it. Returns what is wrong."""
+    import mmcv.ops
     import torch
     import torchvision
-    from mmcv.ops import nms
 
     from mmdet_ext.analysis.timing import device_name
 
-    gpu = torch.cuda.is_available()
-    device = "cuda" if gpu else "cpu"
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     console.print(f"Device: {device_name(device)}")
     faults = []
-    if not gpu and shutil.which("nvidia-smi") and not torch.version.cuda:
+    if device == "cpu" and shutil.which("nvidia-smi") and not torch.version.cuda:
         faults.append(
             "There is an NVIDIA driver, but torch has no CUDA. "
             "Run: pip install --force-reinstall torch torchvision"
         )
-    boxes = torch.tensor([[0.0, 0.0, 1.0, 1.0]], device=device)
-    for name, op, mend in [
-        (
-            "torchvision",
-            torchvision.ops.nms,
-            f"pip install --force-reinstall torch=={torch.__version__} torchvision",
-        ),
-        ("mmcv", nms, f"{INSTALLER} --force --cuda yes"),
-    ]:
+    remedies = {
+        torchvision: f"pip install --force-reinstall torch=={torch.__version__} torchvision",
+        mmcv: f"{INSTALLER} --force --cuda yes",
+    }
+    bboxes = torch.tensor([[0.0, 0.0, 1.0, 1.0]], device=device)
+    scores = torch.ones(1, device=device)
+    for package, remedy in remedies.items():
+        name = package.__name__
         try:
-            op(boxes, boxes[:, 2].contiguous(), 0.5)
-            console.print(f"{name}'s ops run on {device}.")
+            package.ops.nms(bboxes, scores, iou_threshold=0.5)
         except RuntimeError as error:
-            faults.append(f"{name}'s ops fail on {device} ({str(error)[:100]}). Run: {mend}")
+            faults.append(f"{name}'s ops fail on {device} ({str(error)[:100]}). Run: {remedy}")
+        else:
+            console.print(f"{name}'s ops run on {device}.")
     return faults
 
 
@@ -53,7 +53,9 @@ def doctor() -> bool:
     """Print the report, and return whether all is well."""
     versions = [(name, installed_version(name) or "not installed") for name in PACKAGES]
     print_table(["Package", "Version"], [("Python", platform.python_version()), *versions])
-    faults = [text for module, text in FOR_PARTS.items() if not importlib.util.find_spec(module)]
+    faults = [
+        fault for module, fault in FAULT_IF_MISSING.items() if not importlib.util.find_spec(module)
+    ]
     try:
         mmdet_ext.register()
         faults += _device_faults()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from mmdet_ext.analysis.experiments.run import markdown, plot, result_of
+from mmdet_ext.analysis.experiments.run import RowResult, markdown, plot, result_of
 from mmdet_ext.analysis.experiments.tables import TABLES, variant
 from mmdet_ext.apis.configs import load_config
 from mmdet_ext.cli.console import console
@@ -13,14 +13,16 @@ from mmdet_ext.errors import UserError
 def experiment(table: str, config_file: str, seeds: int) -> None:
     if table not in TABLES:
         raise UserError(f"There is no table {table!r}. The tables are: {', '.join(TABLES)}.")
-    base, folder = load_config(config_file), Path("experiments", Path(config_file).stem)
+    base = load_config(config_file)
+    folder = Path("experiments", Path(config_file).stem)
     rows = []
     for row in TABLES[table]:
         results = []
         for seed in range(seeds):
-            results.append(result_of(variant(base, row, seed), folder / "runs"))
-            console.print(f"{row.title}, seed {seed}: AP {results[-1]['AP']:.1f}")
-        rows.append(dict(title=row.title, paper=row.paper, seeds=results))
+            figures = result_of(variant(base, row, seed), folder / "runs")
+            console.print(f"{row.title}, seed {seed}: AP {figures['AP']:.1f}")
+            results.append(figures)
+        rows.append(RowResult(title=row.title, paper=row.paper, seeds=results))
     (folder / f"{table}.json").write_text(json.dumps(rows, indent=1) + "\n")
     (folder / f"{table}.md").write_text(markdown(rows))
     plot(rows).savefig(folder / f"{table}.png")

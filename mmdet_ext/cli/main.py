@@ -13,10 +13,14 @@ from mmdet_ext.cli.train import init, train
 from mmdet_ext.errors import UserError
 
 EXISTING = click.Path(exists=True)
+RUN_FOLDER = click.Path(exists=True, file_okay=False)
+CONFIG_FILE = click.Path(exists=True, dir_okay=False)
 POSITIVE = click.IntRange(1)
 
 
 class Commands(click.Group):
+    """Prints a fault that the user can mend as a message, without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         warnings.filterwarnings("ignore", module=r"(mmdet|mmengine|mmcv|torch|importlib)(\.|$)")
         try:
@@ -25,10 +29,10 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=Commands)
+@click.group(cls=Commands, context_settings=dict(show_default=True))
 @click.version_option(mmdet_ext.__version__)
 def main() -> None:
-    """From a folder of COCO, Pascal VOC or YOLO data to a trained detector."""
+    """Train a detector on a folder of COCO, Pascal VOC or YOLO data, and put it to use."""
 
 
 main.add_command(check)
@@ -37,60 +41,88 @@ main.add_command(train)
 
 
 @main.command()
-@click.argument("run", type=click.Path(exists=True, file_okay=False))
+@click.argument("run", type=RUN_FOLDER)
 @click.argument("images", nargs=-1, required=True)
-@click.option("--score", type=click.FloatRange(0, 1), default=0.3, help="The least that is drawn.")
-@click.option("--batch-size", type=POSITIVE, default=4)
-@click.option("--pictures/--no-pictures", default=True)
-def predict(**arguments: Any) -> None:
-    """Run the best checkpoint of RUN on files or folders, into a new folder under predictions/."""
+@click.option(
+    "--score",
+    type=click.FloatRange(0, 1),
+    default=0.3,
+    help="Draw only detections with at least this score.",
+)
+@click.option("--batch-size", type=POSITIVE, default=4, help="Predict this many images at once.")
+@click.option("--pictures/--no-pictures", default=True, help="Draw the detections on each image.")
+def predict(
+    run: str, images: tuple[str, ...], score: float, batch_size: int, pictures: bool
+) -> None:
+    """Detect objects in images with a trained run.
+
+    RUN is a run's folder, whose best checkpoint is used. IMAGES are files or folders. The pictures
+    and the results, in COCO's format, go into a new folder under predictions/.
+    """
     mmdet_ext.register()
     from mmdet_ext.cli.predict import predict
 
-    predict(**arguments)
+    predict(run, images, score, batch_size, pictures)
 
 
 @main.command()
 @click.argument("target", metavar="CONFIG", type=EXISTING)
-@click.option("--checkpoint", type=EXISTING, help="Of a CentripetalNet, if CONFIG is no run.")
-@click.option("--pictures", type=click.IntRange(0), default=2, help="How many images to draw.")
-def explain(**arguments: Any) -> None:
-    """Show which priors each box gets, or what a CentripetalNet sees. CONFIG may be a run."""
+@click.option(
+    "--checkpoint", type=EXISTING, help="Use these CentripetalNet weights. A run has its own."
+)
+@click.option("--pictures", type=click.IntRange(0), default=2, help="Draw this many images.")
+def explain(target: str, checkpoint: str | None, pictures: int) -> None:
+    """Show how a model learns from your boxes.
+
+    For ATSS, FCOS and RetinaNet, this shows which priors each box gets. For CentripetalNet, it
+    draws the corners and shifts that the model predicts. CONFIG may also be a run's folder.
+    """
     mmdet_ext.register()
     from mmdet_ext.cli.explain import explain
 
-    explain(**arguments)
+    explain(target=target, checkpoint=checkpoint, pictures=pictures)
 
 
 @main.command()
-@click.argument("run", type=click.Path(exists=True, file_okay=False))
+@click.argument("run", type=RUN_FOLDER)
 @click.argument("images", nargs=-1, type=EXISTING)
-def export(**arguments: Any) -> None:
-    """Write the best checkpoint of RUN as ONNX, checked on IMAGES or on 20 of its val images."""
+def export(run: str, images: tuple[str, ...]) -> None:
+    """Write a trained run as an ONNX file.
+
+    RUN is a run's folder, whose best checkpoint is used. The file is written there only if it
+    detects what torch does, in IMAGES or else in 20 of the run's val images.
+    """
     mmdet_ext.register()
     from mmdet_ext.cli.export import export
 
-    export(**arguments)
+    export(run, images)
 
 
 @main.command()
-@click.argument("config_file", metavar="CONFIG", type=click.Path(exists=True, dir_okay=False))
+@click.argument("config_file", metavar="CONFIG", type=CONFIG_FILE)
 @click.argument("checkpoint", required=False, type=EXISTING)
-@click.option("--batches", type=POSITIVE, default=2)
-def compare(**arguments: Any) -> None:
-    """Run a few batches through stock's classes and ours: the differences, time and memory."""
+@click.option("--batches", type=POSITIVE, default=2, help="Compare on this many batches.")
+def compare(config_file: str, checkpoint: str | None, batches: int) -> None:
+    """Run your config with and without the plugin.
+
+    This prints the differences in losses, outputs and detections, and the time and memory of
+    each. Both models get the weights of CHECKPOINT, or else those that training starts from.
+    """
     mmdet_ext.register()
     from mmdet_ext.cli.compare import compare
 
-    compare(**arguments)
+    compare(config_file, checkpoint, batches)
 
 
 @main.command()
 @click.argument("table")
-@click.argument("config_file", metavar="CONFIG", type=click.Path(exists=True, dir_okay=False))
-@click.option("--seeds", type=POSITIVE, default=1, help="How many runs of each row.")
-def experiment(**arguments: Any) -> None:
-    """Train a table of the papers on CONFIG's data, into experiments/. Run it again to resume.
+@click.argument("config_file", metavar="CONFIG", type=CONFIG_FILE)
+@click.option("--seeds", type=POSITIVE, default=1, help="Train each row with this many seeds.")
+def experiment(table: str, config_file: str, seeds: int) -> None:
+    """Repeat a table of the papers on your data.
+
+    Each row is trained on CONFIG's data and schedule, in a folder under experiments/. If the
+    command is stopped, run it again to go on.
 
     TABLE is selection, ladder, topk or anchors for an ATSS config, and grouping, adaption or
     masks for a CentripetalNet one.
@@ -98,10 +130,14 @@ def experiment(**arguments: Any) -> None:
     mmdet_ext.register()
     from mmdet_ext.cli.experiment import experiment
 
-    experiment(**arguments)
+    experiment(table, config_file, seeds)
 
 
 @main.command("doctor")
 def doctor_command() -> None:
-    """Report versions, device and ops, with the command that mends each fault."""
-    sys.exit(not doctor())
+    """Check the installation, and say how to mend it.
+
+    This prints the versions and the device, and tries the compiled operators on that device.
+    """
+    if not doctor():
+        sys.exit(1)

@@ -16,6 +16,7 @@ from mmdet_ext.viz import draw_detections
 def save_picture(
     prediction: Prediction, classes: Sequence[str], file: Path, score: float = 0.3
 ) -> None:
+    """Save the prediction's image with its detections of at least ``score``."""
     image = mmcv.imread(prediction.path, channel_order="rgb")
     draw_detections(image, prediction.found, classes, score).savefig(file)
 
@@ -27,19 +28,22 @@ def predict(run: str, images: Sequence[str], score: float, batch_size: int, pict
     detector = Detector(run)
     folder = new_folder("predictions", Path(run).resolve().name)
     results: list[dict] = []
-    listed: list[dict] = []
+    coco_images: list[dict] = []
     for prediction in with_progress(detector(files, batch_size), len(files), "Predicting"):
         if prediction.found is None:
             console.print(f"Error: {prediction.error}", style="red")
             continue
-        listed.append(dict(id=len(listed) + 1, file_name=prediction.path))
-        results += coco_results(prediction.found, len(listed))
+        image_id = len(coco_images) + 1
+        coco_images.append(dict(id=image_id, file_name=prediction.path))
+        results += coco_results(prediction.found, image_id)
         if pictures:
             file = unused_path(folder, Path(prediction.path).stem, ".jpg")
             save_picture(prediction, detector.classes, file, score)
-    categories = [dict(id=id_, name=name) for id_, name in enumerate(detector.classes, 1)]
+
+    categories = [dict(id=label + 1, name=name) for label, name in enumerate(detector.classes)]
     (folder / "results.json").write_text(json.dumps(results))
-    (folder / "ids.json").write_text(json.dumps(dict(images=listed, categories=categories)))
-    console.print(f"{len(results):,} detections in {len(listed):,} images: {folder}")
-    if len(listed) < len(files):
-        raise DataError(f"{len(files) - len(listed)} of {len(files)} images could not be read.")
+    (folder / "ids.json").write_text(json.dumps(dict(images=coco_images, categories=categories)))
+    console.print(f"{len(results):,} detections in {len(coco_images):,} images: {folder}")
+    num_unread = len(files) - len(coco_images)
+    if num_unread:
+        raise DataError(f"{num_unread} of {len(files)} images could not be read.")

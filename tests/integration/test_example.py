@@ -14,6 +14,7 @@ import mmdet_ext
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_one_line_puts_the_example_on_our_head(project):
     shutil.copytree(ROOT / "examples/my_project", project, dirs_exist_ok=True)
     few = ["--cfg-options", "train_dataloader.dataset.indices=4"]

@@ -31,6 +31,7 @@ def test_on_the_coco_base_a_row_is_its_shipped_config():
     assert variant(base, row, 0).model == Config.fromfile(mmdet_ext.config_path(row.config)).model
 
 
+@pytest.mark.slow
 def test_a_table_is_trained_once_and_shared(project):
     base = stored_config("atss", "run", train_cfg=dict(max_epochs=1))
     base.model.bbox_head.feat_channels = 64
@@ -45,7 +46,7 @@ def test_a_table_is_trained_once_and_shared(project):
     assert "CentripetalHead" in cli("experiment", "grouping", "base.py", code=1)
 
 
-def test_found_and_false():
+def test_recall_needs_the_class_and_a_false_detection_a_high_score():
     boxes = torch.tensor([[0.0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]])
     truth = dict(bboxes=boxes[:2], labels=torch.tensor([0, 0]))
     found = dict(bboxes=boxes, labels=torch.tensor([0, 1, 0]), scores=torch.tensor([0.1, 0.9, 0.4]))

@@ -1,4 +1,4 @@
-"""Stored runs, precision, seeds, NaN, checkpoints that do not fit, and kills."""
+"""Stored runs, precision, seeds and kills."""
 
 import json
 import random
@@ -31,13 +31,15 @@ def test_a_stored_run_predicts_as_it_did_and_resumes(project, model):
 
 class Watch(Hook):
     def __init__(self, model):
-        self.losses, self.dtypes = [], set()
+        self.losses = []
+        self.dtypes = set()
         model.backbone.conv1.register_forward_hook(lambda _, __, out: self.dtypes.add(out.dtype))
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         self.losses.append(outputs["loss"])
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize(
     ("wrapper", "dtype"),
@@ -49,17 +51,20 @@ def test_training_and_prediction_under_autocast(project, model, device, wrapper,
     runner = short_run(model, "run", trained=True, optim_wrapper=dict(type=wrapper))
     exact = runner.test()["coco/bbox_mAP_50"]
     with torch.autocast(device, dtype):
-        assert runner.test()["coco/bbox_mAP_50"] == pytest.approx(exact, abs=0.1)
+        # Rounding may swap two detections of nearly one score, but must not lose an object,
+        # which on these few images costs several times as much.
+        assert runner.test()["coco/bbox_mAP_50"] == pytest.approx(exact, abs=0.01)
         found = runner.model.test_step(next(iter(runner.test_dataloader)))[0].pred_instances
-    assert exact > 0.2 and found.bboxes.dtype == found.scores.dtype == torch.float32
+    assert exact > 0.8
+    assert found.bboxes.dtype == found.scores.dtype == torch.float32
     runner.register_hook(watch := Watch(runner.model))
     runner.train()
     assert dtype in watch.dtypes
-    assert [(loss.dtype, bool(loss.isfinite())) for loss in watch.losses] == [
-        (torch.float, True)
-    ] * 2
+    assert len(watch.losses) == 2
+    assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in watch.losses)
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU sums in any order")
 def test_the_same_seed_gives_the_same_weights(project, model):
@@ -83,8 +88,12 @@ def go_on(work_dir, epochs, started):
     runner.train()
 
 
-def test_twenty_kills(project):
-    run, chance, saved, while_saving = project / "run", random.Random(0), 0, 0
+@pytest.mark.slow
+def test_a_run_killed_twenty_times_goes_on_from_its_last_whole_checkpoint(project):
+    run = project / "run"
+    chance = random.Random(0)
+    saved = 0  # the epoch of the last whole checkpoint
+    while_saving = 0  # the kills that left a draft
 
     def wait_for(condition):
         deadline = time.monotonic() + 120
@@ -106,9 +115,11 @@ def test_twenty_kills(project):
                 wait_for(lambda: not drafts())
                 wait_for(drafts)
         finally:
-            process.kill(), process.join()
+            process.kill()
+            process.join()
         assert started.value == saved
-        while_saving += kill % 2 and bool(drafts())
+        if kill % 2 and drafts():
+            while_saving += 1
         assert all(read_weights(file) for file in run.glob("*.pth"))
         if saved or (run / "last_checkpoint").exists():
             epoch = torch.load((run / "last_checkpoint").read_text())["meta"]["epoch"]

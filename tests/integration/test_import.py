@@ -9,13 +9,26 @@ from pathlib import Path
 import mmcv
 import pytest
 
+from tests.support import ROOT
+
 
 def python(code, path=""):
-    env = dict(os.environ, PYTHONPATH=str(path))
+    env = dict(os.environ, PYTHONPATH=os.pathsep.join([str(path), str(ROOT)]))
     return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
 
 
-def test_s2_imported_first_and_twice():
+def test_the_command_starts_without_torch():
+    done = python(
+        "import os, sys\n"
+        "os.environ['MMDET_EXT_REGISTER_LATER'] = '1'\n"
+        "import mmdet_ext.cli.main\n"
+        "print('torch' in sys.modules)"
+    )
+    assert done.stdout == "False\n", done.stderr
+
+
+@pytest.mark.slow
+def test_our_classes_are_built_if_it_is_imported_first_and_twice():
     done = python(
         "import sys, mmdet_ext\n"
         "for name in [n for n in sys.modules if n.startswith('mmdet_ext')]: del sys.modules[name]\n"
@@ -30,6 +43,7 @@ def test_s2_imported_first_and_twice():
     assert "'mmdet.models." in stock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -40,7 +54,7 @@ def test_s2_imported_first_and_twice():
         ("mmdet 2", "mmdet 2.28.2 is installed"),
     ],
 )
-def test_s1_one_message_with_cause_and_command(tmp_path, fault, cause):
+def test_a_broken_stack_gets_one_message_with_cause_and_command(tmp_path, fault, cause):
     copy, installed = tmp_path / "mmcv", Path(mmcv.__file__).parent
     shutil.copytree(installed, copy, ignore=shutil.ignore_patterns("_ext*", "csrc"))
     if fault == "other torch":  # a library that the loader rejects, as it does a stale one

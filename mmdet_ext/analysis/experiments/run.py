@@ -2,65 +2,97 @@
 
 import hashlib
 import json
+import statistics
+import sys
 from pathlib import Path
+from typing import NamedTuple, TypedDict
 
-import numpy as np
 from matplotlib.figure import Figure
 from mmengine import Config
 
 from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
-from mmdet_ext.evaluation import found_and_false  # noqa: F401
+from mmdet_ext.evaluation import found_and_false  # noqa: F401  It registers the rows' metric.
 
-FIGURES = {
-    "AP": ("coco/bbox_mAP", 100),
-    "AP50": ("coco/bbox_mAP_50", 100),
-    "Mask AP": ("coco/segm_mAP", 100),
-    "Recall, %": ("pairs/recall", 100),
-    "False in an image": ("pairs/false", 1),
-}
+NEVER = sys.maxsize  # as an epoch
+
+
+class Column(NamedTuple):
+    title: str
+    metric_key: str
+    scale: int
+
+
+COLUMNS = (
+    Column("AP", "coco/bbox_mAP", scale=100),
+    Column("AP50", "coco/bbox_mAP_50", scale=100),
+    Column("Mask AP", "coco/segm_mAP", scale=100),
+    Column("Recall, %", "pairs/recall", scale=100),
+    Column("False in an image", "pairs/false", scale=1),
+)
+
+
+class RowResult(TypedDict):
+    """A row as a table's JSON file holds it."""
+
+    title: str
+    paper: str
+    seeds: list[dict[str, float]]  # each seed's figures, by the title of their column
 
 
 def result_of(config: Config, folder: Path) -> dict[str, float]:
     """Train or resume, unless it is done. Tables share a run, since its settings name it."""
     run = folder / hashlib.sha256(repr(config.to_dict()).encode()).hexdigest()[:12]
-    if not (stored := run / "result.json").exists():
-        config.work_dir = str(run)
-        resume_if_saved(config)
-        config.train_cfg.val_begin = 1 << 30  # evaluated once, below
-        runner = quiet_runner(config)
-        runner.train()
-        metrics = runner.val_loop.run()
-        figures = {
-            name: round(scale * metrics[key], 2)
-            for name, (key, scale) in FIGURES.items()
-            if key in metrics
-        }
-        (draft := run / "result.tmp").write_text(json.dumps(figures))
-        draft.replace(stored)
-    return json.loads(stored.read_text())
+    result_file = run / "result.json"
+    if result_file.exists():
+        return json.loads(result_file.read_text())
+
+    config.work_dir = str(run)
+    resume_if_saved(config)
+    config.train_cfg.val_begin = NEVER  # it is evaluated once, below
+    runner = quiet_runner(config)
+    runner.train()
+    metrics = runner.val_loop.run()
+    figures = {
+        column.title: round(column.scale * metrics[column.metric_key], 2)
+        for column in COLUMNS
+        if column.metric_key in metrics
+    }
+    draft = run / "result.tmp"
+    draft.write_text(json.dumps(figures))
+    draft.replace(result_file)
+    return figures
 
 
-def markdown(rows: list[dict]) -> str:
-    """Each figure's mean over the seeds, and each seed's AP."""
-    names = [name for name in FIGURES if any(name in row["seeds"][0] for row in rows)]
-    lines = [["Row", *names, "AP by seed", "The paper's AP on COCO"]]
-    lines.append(["---"] * len(lines[0]))
+def _mean_cell(row: RowResult, title: str) -> str:
+    """The row's mean over its seeds in a column, or nothing if it has no such figure."""
+    values = [figures[title] for figures in row["seeds"] if title in figures]
+    return f"{statistics.fmean(values):.1f}" if values else ""
+
+
+def markdown(rows: list[RowResult]) -> str:
+    """A table of each figure's mean over the seeds, and of each seed's AP."""
+    titles = [
+        column.title for column in COLUMNS if any(_mean_cell(row, column.title) for row in rows)
+    ]
+    header = ["Row", *titles, "AP by seed", "The paper's AP on COCO"]
+    lines = [header, ["---"] * len(header)]
     for row in rows:
-        seeds = row["seeds"]
-        means = [f"{np.mean([s[n] for s in seeds]):.1f}" if n in seeds[0] else "" for n in names]
-        each = ", ".join(f"{seed['AP']:.1f}" for seed in seeds)
-        lines.append([row["title"], *means, each, row["paper"]])
+        means = [_mean_cell(row, title) for title in titles]
+        ap_by_seed = ", ".join(f"{figures['AP']:.1f}" for figures in row["seeds"])
+        lines.append([row["title"], *means, ap_by_seed, row["paper"]])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def plot(rows: list[dict]) -> Figure:
+def plot(rows: list[RowResult]) -> Figure:
+    """Each seed's AP, beside the paper's."""
     figure = Figure(figsize=(9, 1.2 + 0.4 * len(rows)), layout="constrained")
-    ours, paper = figure.subplots(1, 2, sharey=True)
-    for place, row in enumerate(rows):
-        ours.plot([seed["AP"] for seed in row["seeds"]], [place] * len(row["seeds"]), "o-C0")
+    our_axes, paper_axes = figure.subplots(1, 2, sharey=True)
+    for y, row in enumerate(rows):
+        aps = [figures["AP"] for figures in row["seeds"]]
+        our_axes.plot(aps, [y] * len(aps), marker="o", color="C0")
         if row["paper"]:
-            paper.plot(float(row["paper"].rstrip("*")), place, "sC1")
-    ours.set_yticks(range(len(rows)), [row["title"] for row in rows])
-    ours.set(xlabel="AP here, by seed", ylim=(len(rows) - 0.5, -0.5))
-    paper.set(xlabel="The paper's AP on COCO")
+            paper_axes.plot(float(row["paper"].rstrip("*")), y, marker="s", color="C1")
+    our_axes.set_yticks(range(len(rows)), [row["title"] for row in rows])
+    our_axes.set(xlabel="AP here, by seed", ylim=(len(rows) - 0.5, -0.5))
+    paper_axes.set(xlabel="The paper's AP on COCO")
     return figure

@@ -10,16 +10,20 @@ from mmdet_ext.errors import UserError
 
 # These describe the base's size and data, and not the method.
 FROM_THE_BASE = (
-    *("num_classes", "in_channels", "feat_channels"),
-    *("stacked_convs", "pool_channels", "num_feat_levels"),
+    "num_classes",
+    "in_channels",
+    "feat_channels",
+    "stacked_convs",
+    "pool_channels",
+    "num_feat_levels",
 )
 
 
 class Row(NamedTuple):
     title: str
-    config: str
+    config: str  # its path under configs/
     paper: str  # the published COCO AP; a star marks one that is recalled
-    changes: dict[str, Any] = {}  # noqa: RUF012
+    changes: dict[str, Any] = {}  # to that config's model, by dotted key  # noqa: RUF012
 
 
 def _retina(title: str, name: str, paper: str) -> Row:
@@ -77,17 +81,22 @@ TABLES = {
 }
 
 
+def _is_centripetalnet(model_cfg: Any) -> bool:
+    return "Centripetal" in model_cfg.bbox_head.type
+
+
 def variant(base: Config, row: Row, seed: int) -> Config:
     """The base's data, backbone, widths and schedule, with the row's method."""
-    method = Config.fromfile(mmdet_ext.config_path(row.config)).model
-    if ("Centripetal" in method.bbox_head.type) != ("Centripetal" in base.model.bbox_head.type):
-        raise UserError(f"This table is about {method.bbox_head.type}; {base.filename} is not.")
+    row_model = Config.fromfile(mmdet_ext.config_path(row.config)).model
+    if _is_centripetalnet(row_model) != _is_centripetalnet(base.model):
+        raise UserError(f"This table is about {row_model.bbox_head.type}; {base.filename} is not.")
     if "mask_head" in row.changes and not base.model.get("mask_head"):
         raise UserError(f"This table needs a config with a mask head; {base.filename} has none.")
+
     config = Config(copy.deepcopy(base.to_dict()))
     sizes = {key: value for key, value in base.model.bbox_head.items() if key in FROM_THE_BASE}
-    config.model.bbox_head = dict(method.bbox_head, **sizes)
-    config.model.train_cfg = method.get("train_cfg") or base.model.get("train_cfg")
+    config.model.bbox_head = {**row_model.bbox_head, **sizes}
+    config.model.train_cfg = row_model.get("train_cfg") or base.model.get("train_cfg")
     config.merge_from_dict({f"model.{key}": value for key, value in row.changes.items()})
     config.merge_from_dict({"randomness.seed": seed})
     metric = ["bbox", "segm"] if config.model.get("mask_head") else "bbox"
