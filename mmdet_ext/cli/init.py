@@ -72,7 +72,7 @@ def make_plan(source: Source, corners: bool, gpu: bool) -> Plan:
     sides = np.sqrt((train.bboxes[:, 2:] - train.bboxes[:, :2]).prod(1))
     small = np.percentile(
         sides / extents.max(1)[train.img_inds], 10
-    )  # as a share of the longer side
+    )  # of the longer side
     usual = 800 if gpu else 320
     side = max(min(long, np.clip(SMALL_BOX / small, usual, 2 * usual)), 128)
     most = max(np.bincount(split.img_inds, minlength=1).max() for split in source.splits.values())
