@@ -118,6 +118,7 @@ def test_a_mask_head_is_trained_onto_a_frozen_box_model(project):
     assert runner.message_hub.get_scalar("val/coco/bbox_mAP_50").current() > 0
 
 
+@pytest.mark.slow
 def test_fine_tuning_with_ema_gives_a_checkpoint_that_predicts(project):
     ema = [dict(type="EMAHook", momentum=0.5)]
     config = stored_config("atss", "run", custom_hooks=ema, train_cfg=dict(max_epochs=1))

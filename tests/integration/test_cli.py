@@ -101,6 +101,7 @@ def test_compare_finds_equal_losses_and_detections(stock_atss):
         assert ours == pytest.approx(stock, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_compare_notices_wrong_boxes_even_with_untrained_weights(stock_atss, monkeypatch):
     def shifted(head, *args, **kwargs):
         results = predict(head, *args, **kwargs)
