@@ -1,11 +1,13 @@
 """Users' subclasses, layers and patches round the corner head: each is run, or refused by name."""
 
+import numpy as np
 import pytest
 import torch
 from mmcv.ops import DeformConv2d
 from mmdet.models import CentripetalHead as StockHead
 from mmdet.models.dense_heads.corner_head import CornerHead
 from mmdet.registry import MODELS
+from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.structures.mask import BitmapMasks
 from mmengine import ConfigDict
 from torch import nn
@@ -13,6 +15,7 @@ from torch.testing import assert_close
 
 from mmdet_ext.apis.export.corner import CornerGraph
 from mmdet_ext.apis.export.graph import ExportError
+from mmdet_ext.data.transforms.center_crop import RandomCenterCropPad
 from mmdet_ext.models import CentripetalHead, overrides
 from tests.corners import light_head
 from tests.support import assert_same_detections, instances, sample, stock_config, total
@@ -38,14 +41,14 @@ def log(monkeypatch):
     return lines
 
 
-def overriding(step, calls):
+def overriding(step, calls, base=CentripetalHead):
     """A subclass whose ``step`` records its calls, and otherwise does as before."""
 
     def method(self, *args, **kwargs):
         calls.append(step)
-        return getattr(CentripetalHead, step)(self, *args, **kwargs)
+        return getattr(base, step)(self, *args, **kwargs)
 
-    return type("MyHead", (CentripetalHead,), {step: method})
+    return type("MyHead", (base,), {step: method})
 
 
 def batch():
@@ -94,6 +97,25 @@ def test_a_plain_head_logs_nothing_and_another_heatmap_loss_is_named_once(log):
     head.loss(feats, samples)
     assert len(log) == 1
     assert "MSELoss" in log[0]
+
+
+def test_an_nms_that_is_left_to_mmcv_is_named(log):
+    head = light_head(test_cfg=dict(nms=dict(type="nms", iou_threshold=0.5, max_num=7)))
+    head.predict(*batch())
+    assert len(log) == 1
+    assert "max_num" in log[0]
+
+
+@pytest.mark.parametrize("step", ["_train_aug", "_crop_image_and_paste", "_filter_boxes"])
+def test_an_overridden_step_of_the_crop_is_called(step):
+    calls = []
+    crop = overriding(step, calls, RandomCenterCropPad)(
+        (64, 64), mean=[0] * 3, std=[1] * 3, to_rgb=False, test_pad_mode=None
+    )
+    gt_bboxes = HorizontalBoxes(torch.tensor([[20.0, 20, 44, 44]]))
+    results = crop(dict(img=np.ones((64, 64, 3), "f"), gt_bboxes=gt_bboxes))
+    assert calls
+    assert len(results["gt_bboxes"]) == 1
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import autocast_box_type
 from mmdet.structures.mask import BitmapMasks
 
+from mmdet_ext.models.overrides import log_stock_path, overridden_method
 from mmdet_ext.registry import replaces_stock
 
 MAX_SIZE_TRIES = 10
 MAX_CENTER_TRIES = 50  # for each size
 INSTANCE_KEYS = ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags", "gt_masks")
+STOCK_STEPS = ("_train_aug", "_test_aug", "_crop_image_and_paste", "_filter_boxes")
 
 
 class _Crop(NamedTuple):
@@ -63,7 +65,8 @@ class _Crop(NamedTuple):
 class RandomCenterCropPad(stock.RandomCenterCropPad):
     """Draws the crops that stock draws, but always ends, and takes uint8 images and masks.
 
-    The constructor, with all its arguments, is that of mmdet's ``RandomCenterCropPad``.
+    The constructor, with all its arguments, is that of mmdet's ``RandomCenterCropPad``. If a
+    subclass overrides one of stock's steps, stock's ``transform`` runs, which calls it.
     """
 
     @autocast_box_type()
@@ -78,6 +81,9 @@ class RandomCenterCropPad(stock.RandomCenterCropPad):
             The same dict, with ``img_shape``. In training, an object is kept if its center is in
             the crop. In ``test_mode``, ``border`` is the image's top, bottom, left and right.
         """
+        if cause := overridden_method(self, stock.RandomCenterCropPad, STOCK_STEPS):
+            log_stock_path(self, "its work", cause)
+            return super().transform(results)
         img_h, img_w = results["img"].shape[:2]
         img_size = np.array([img_w, img_h])
         if self.test_mode:

@@ -29,7 +29,8 @@ from mmdet_ext.models.corner.outputs import (
 )
 from mmdet_ext.models.corner.settings import DecodeConfig
 from mmdet_ext.models.geometry import ImageGeometry
-from mmdet_ext.models.overrides import overridden_method
+from mmdet_ext.models.nms import known_nms_type
+from mmdet_ext.models.overrides import log_stock_path, overridden_method
 from mmdet_ext.models.unpack import concat_gt, ignore_regions
 from mmdet_ext.models.whole_weights import WholeWeights
 from mmdet_ext.ops.branch import Branch
@@ -410,6 +411,8 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         self, outputs: LevelOutputs, batch_img_metas: Sequence[dict], rescale: bool, with_nms: bool
     ) -> InstanceList:
         cfg = DecodeConfig.from_test_cfg(self.test_cfg)
+        if with_nms and cfg.nms and known_nms_type(cfg.nms) is None:
+            log_stock_path(self, "its NMS", f"test_cfg.nms={dict(cfg.nms)}")
         return [
             post_process(pairs, geometry, cfg, rescale, with_nms)
             for pairs, geometry in self._find_pairs(outputs, batch_img_metas)
