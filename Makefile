@@ -5,13 +5,18 @@ IMAGE ?= cpu
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-gpu lint bench bench-gpu setup check-install check-docker docker-train
+.PHONY: demo test test-all test-slow test-gpu lint bench bench-gpu setup check-install check-docker docker-train
 
 demo: $(READY)
 	$(BIN)/python -m mmdet_ext.cli.demo configs/$(MODEL)/$(MODEL)_demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -m slow
+
+test-all: test test-slow
 
 test-gpu: $(READY)
 	$(BIN)/python -m pytest -k cuda

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from mmdet.registry import MODELS
 from mmengine import Config
 from torch import Tensor, nn
 from torch.profiler import profile
@@ -16,8 +15,9 @@ from benchmarks.measure import backward, compare, predict, train_step
 from benchmarks.report import ROOT, Rows, run_table
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
 from mmdet_ext.analysis.timing import Work
-from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.analysis.twins import build_twins
 from mmdet_ext.functional.boxes import chunk_slices
+from mmdet_ext.models import FCOSHead
 
 SHAPE = (800, 1333)
 FAMILIES = ("RetinaNet", "FCOS", "ATSS")
@@ -36,11 +36,7 @@ def twins(family: str, changes: dict, device: str) -> list[nn.Module]:
     name = family.lower()
     config = Config(Config.fromfile(ROOT / f"configs/{name}/{name}_r50_fpn_1x_coco.py").model)
     config.merge_from_dict(changes | {"backbone.init_cfg": None})
-    model = config.to_dict()
-    models = [MODELS.build(Config(one)).to(device) for one in (model, on_stock(model))]
-    models[0].bbox_head.init_weights()
-    models[1].load_state_dict(models[0].state_dict())
-    return models
+    return [model.to(device) for model in build_twins(config.to_dict())]
 
 
 @torch.no_grad()
@@ -48,10 +44,11 @@ def realistic_outputs(head: nn.Module, scenes: list[Scene], device: str) -> list
     """Maps as a trained head gives them: scores that fall with a prior's IoU, and noisy boxes."""
     sizes = map_sizes(scenes[0].padded)
     pyramid = head.pyramid([torch.empty(0, 0, *size, device=device) for size in sizes])
-    priors, every = pyramid.priors.boxes, torch.arange(pyramid.total, device=device)
+    priors = pyramid.priors.bboxes
+    every = torch.arange(len(priors), device=device)
     images = []
     for scene in scenes:
-        logits = torch.randn(pyramid.total, head.num_classes, device=device) * 0.8 - 6.5
+        logits = torch.randn(len(priors), head.num_classes, device=device) * 0.8 - 6.5
         boxes, truth = priors, scene.truth(device)
         if len(truth):
             parts = chunk_slices(len(priors), len(truth))
@@ -61,14 +58,17 @@ def realistic_outputs(head: nn.Module, scenes: list[Scene], device: str) -> list
             logits[every, truth.labels[box]] += 10 * overlap.sqrt()
             boxes = truth.bboxes[box]
         boxes = boxes + 0.08 * torch.randn_like(boxes) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        code = head.regression().encode(pyramid.places(every), boxes).nan_to_num()
-        code = code.clamp_min(0.1) if "FCOS" in type(head).__name__ else code
-        images.append([logits, code, torch.randn_like(logits[:, :1])][: head.outputs])
+        bbox_preds = head.regression.encode(priors, boxes).nan_to_num()
+        if isinstance(head, FCOSHead):
+            bbox_preds = bbox_preds.clamp_min(0.1)
+        centerness = torch.randn_like(logits[:, :1])
+        has_centerness = hasattr(head, "loss_centerness")
+        images.append([logits, bbox_preds, centerness] if has_centerness else [logits, bbox_preds])
     return [
         [
             level.reshape(len(scenes), *size, -1).permute(0, 3, 1, 2).contiguous()
             for level, size in zip(
-                torch.stack(rows).split(pyramid.priors.counts, 1), sizes, strict=True
+                torch.stack(rows).split(pyramid.priors.num_level_priors, 1), sizes, strict=True
             )
         ]
         for rows in zip(*images, strict=True)

@@ -1,11 +1,13 @@
 """Light dense heads, and batches for them."""
 
 import torch
+from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS
 from mmengine import Config, ConfigDict
 
 from benchmarks.scenes import STRIDES, map_sizes
-from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.analysis.twins import build_twins
+from mmdet_ext.functional.assign.claims import FIRST_GT, IGNORED, NEGATIVE
 from tests.support import ROOT, sample
 
 RECIPES = {
@@ -34,11 +36,10 @@ def build(recipe, **changes):
 
 def twins(recipe, **changes):
     """Our head and stock's, on stock's assigner, with the same weights."""
-    ours, settings = build(recipe, **changes), settings_of(recipe, **changes)
-    stock = MODELS.build(on_stock(settings))
+    ours, stock = build_twins(settings_of(recipe, **changes))
+    assert type(ours).__module__.startswith("mmdet_ext.")
     assert type(stock).__module__.startswith("mmdet.")
     assert list(ours.state_dict()) == list(stock.state_dict())
-    stock.load_state_dict(ours.state_dict())
     return ours, stock
 
 
@@ -52,12 +53,12 @@ def padded_batch(scenes, **meta):
     return [torch.randn(len(scenes), 32, *size) for size in map_sizes(shape, STRIDES)], samples
 
 
-def owners(head, scenes):
+def assignment(head, scenes):
     """The head's targets as (B, P): -1 ignored, 0 background, n the image's n-th box."""
     features, samples = padded_batch(scenes)
-    batch = zip(*((s.gt_instances, s.metainfo, s.ignored_instances) for s in samples), strict=True)
-    (positives, taught), _, _ = head.sample(head.pyramid(features), *batch)
-    first = torch.tensor([0] + [len(scene.boxes) for scene in scenes]).cumsum(0)
-    owner = taught.long() - 1
-    owner[positives.image, positives.prior] = positives.box - first[positives.image] + 1
-    return owner, positives
+    gt_instances, ignored, metas = unpack_gt_instances(samples)
+    _, pos, is_sampled = head.assign(features, gt_instances, metas, ignored)
+    first_gts = torch.tensor([0] + [len(scene.boxes) for scene in scenes]).cumsum(0)
+    assigned = torch.where(is_sampled, NEGATIVE, IGNORED)
+    assigned[pos.img_inds, pos.prior_inds] = pos.gt_inds - first_gts[pos.img_inds] + FIRST_GT
+    return assigned, pos

@@ -50,10 +50,9 @@ def assert_same_gradients(ours, stock, tolerance=1e-4):
 
 
 def assert_same_losses(ours, stock):
+    """The same keys, each with a tensor or with a list that is equal entry by entry."""
     assert list(ours) == list(stock)
-    for name in stock:
-        mine, theirs = (total(losses[name]).cpu().sum() for losses in (ours, stock))
-        torch.testing.assert_close(mine, theirs, rtol=1e-4, atol=1e-6, msg=lambda m, n=name: n + m)
+    torch.testing.assert_close(ours, stock, rtol=1e-4, atol=1e-6, check_device=False)
 
 
 def assert_same_detections(ours, stock):

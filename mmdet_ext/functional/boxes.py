@@ -46,6 +46,12 @@ def box_centers(sides: Tensor) -> Tensor:
     return (top_left + bottom_right).mul_(0.5)
 
 
+def centers_of_bboxes(bboxes: Tensor) -> Tensor:
+    """The contiguous centers (2, n) of boxes (n, 4)."""
+    x1, y1, x2, y2 = bboxes.unbind(1)
+    return torch.stack([x1 + x2, y1 + y2]).mul_(0.5)
+
+
 def to_sides(bboxes: Tensor) -> Tensor:
     """Boxes (n, 4) as contiguous sides (4, n)."""
     return torch.stack(bboxes.unbind(1))

@@ -5,7 +5,9 @@ from mmdet.registry import MODELS
 from mmdet_ext.models.atss_assigner import ATSSAssigner
 from mmdet_ext.models.corner.detector import CornerNet
 from mmdet_ext.models.corner.head import CentripetalHead
-from mmdet_ext.models.dense.heads import ATSSHead, FCOSHead, RetinaHead
+from mmdet_ext.models.dense.atss_head import ATSSHead
+from mmdet_ext.models.dense.fcos_head import FCOSHead
+from mmdet_ext.models.dense.retina_head import RetinaHead
 from mmdet_ext.models.neck import FinestLevelFPN
 from mmdet_ext.models.tta import FlipScaleTTAModel
 from mmdet_ext.ops import CrossStarDeformConv

@@ -36,9 +36,10 @@ def concat_gt(
     img_inds = torch.repeat_interleave(torch.tensor([len(of_image) for of_image in bboxes]))
     gt = BatchGT(torch.cat(bboxes), labels, img_inds.to(labels.device))
 
-    is_bad = ~gt.bboxes.isfinite().all(1) | (labels < 0) | (labels >= num_classes)
-    if is_bad.any():
-        bad = gt.select(is_bad)
+    is_finite = gt.bboxes.abs().amax(1) < torch.inf
+    is_good = is_finite & (labels >= 0) & (labels < num_classes)
+    if not is_good.all():
+        bad = gt.select(~is_good)
         img_ind = int(bad.img_inds[0])
         image = batch_img_metas[img_ind].get("img_path", f"Image {img_ind} of the batch")
         raise ValueError(

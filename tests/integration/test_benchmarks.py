@@ -2,9 +2,12 @@
 
 import importlib
 import json
+from functools import partial
 
 import pytest
+import torch
 
+from benchmarks.measure import compare
 from benchmarks.report import table
 from mmdet_ext.analysis.experiments.run import markdown
 from mmdet_ext.analysis.experiments.tables import TABLES
@@ -21,24 +24,43 @@ QUICK_ROWS = {
 }
 
 
+def recorded_result(name):
+    return json.loads((ROOT / f"benchmarks/results/{name}.cpu.json").read_text("utf-8"))
+
+
 def rows_of(name, data, device):
     return dict(importlib.import_module(f"benchmarks.{name}").rows(data, device))
 
 
+def test_each_side_gets_its_own_time_and_memory(monkeypatch):
+    """On a clock that only the works move."""
+    now = [0.0]
+    monkeypatch.setattr("mmdet_ext.analysis.timing.time.perf_counter", lambda: now[0])
+
+    def work(seconds, megabytes):
+        now[0] += seconds
+        torch.ones(megabytes * 1_000_000, dtype=torch.uint8)
+
+    row = compare([partial(work, 0.25, 3), partial(work, 1, 8)], "cpu", calls=2)
+    expected = {"Ours, ms": 125, "Stock, ms": 500, "Times faster": 4, "Ours, MB": 3, "Stock, MB": 8}
+    assert row == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", QUICK_ROWS)
 def test_a_row_is_measured(data, device, monkeypatch, name):
     if (name, device) == ("data", "cuda"):
         pytest.skip("it runs on the CPU")
     monkeypatch.setattr("benchmarks.measure.LEAST_SECONDS", 0)
     row = rows_of(name, data, device)[QUICK_ROWS[name]]()
-    ours, stock, ratio = list(row.values())[:3]
-    assert ratio == row["Times faster"] == pytest.approx(stock / ours)
+    recorded = next(r for r in recorded_result(name)["rows"] if r["Work"] == QUICK_ROWS[name])
+    assert set(recorded) - {"Work"} <= set(row)
     assert (row.get("Ours, launches", 0) > 0) == (device == "cuda" and name != "commands")
 
 
 @pytest.mark.parametrize("name", QUICK_ROWS)
 def test_the_docs_have_every_row(data, name):
-    result = json.loads((ROOT / f"benchmarks/results/{name}.cpu.json").read_text("utf-8"))
+    result = recorded_result(name)
     assert {row["Work"] for row in result["rows"]} == set(rows_of(name, data, "cpu"))
     assert table(result) in (ROOT / "docs/benchmarks.md").read_text("utf-8")
 

@@ -31,13 +31,22 @@ def deterministic(device):
     torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def slow_if_large(path):
+    is_large = path.stem.endswith("_coco") and not path.stem.endswith("r50_fpn_1x_coco")
+    return pytest.param(path, marks=[pytest.mark.slow] if is_large else [], id=path.stem)
+
+
+@pytest.mark.parametrize("path", [slow_if_large(path) for path in CONFIGS])
 def test_a_step_and_a_prediction(path, device, no_compiled_mmcv, deterministic):
     config = Config.fromfile(path)
     assert config.custom_imports.imports == ["mmdet_ext"]
     if config.model.backbone.type == "HourglassNet":  # its 200 million weights are stock's affair
         config.model.backbone.update(NARROW_HOURGLASS)
     config.model.test_cfg.score_thr = 0
+    if config.model.type == "CornerNet":  # so that untrained corners pair
+        config.model.bbox_head.num_classes = 1
+        config.model.get("mask_head", {}).update(num_classes=1)
+        config.model.test_cfg.update(central_shares=(3, 3), distance_threshold=None)
     model = MODELS.build(config.model).to(device)
     assert type(model.bbox_head).__module__.startswith("mmdet_ext.")
     model.bbox_head.init_weights()
@@ -59,8 +68,12 @@ def test_a_step_and_a_prediction(path, device, no_compiled_mmcv, deterministic):
     assert all(name.startswith("backbone.inters.") for name in unused)
     assert bool(unused) == config.get("find_unused_parameters", False)
     with torch.no_grad():
-        found = model.eval().test_step(batch())
-    assert [one.pred_instances.bboxes.shape[1] for one in found] == [4, 4]
+        results = model.eval().test_step(batch())
+    for found in (result.pred_instances for result in results):
+        assert 0 < len(found) <= config.model.test_cfg.max_per_img
+        assert found.bboxes.min() >= 0 and found.bboxes.max() <= 96
+        assert (found.bboxes[:, 2:] >= found.bboxes[:, :2]).all()
+        assert found.scores.min() > 0 and found.scores.max() <= 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
 CONFIG = ROOT / "configs/atss/atss_demo.py"
 
 
@@ -38,14 +39,14 @@ def test_the_other_demos_learn(tmp_path, model):
     assert float(re.search(r"AP50 ([\d.]+)", output)[1]) >= 0.9
 
 
-def test_s3_mim_test_gives_the_same_ap(demo):
+def test_mim_test_gives_the_same_ap(demo):
     folder, output, checkpoint = demo
     tested = run(folder, "mim", "test", "mmdet", CONFIG, "--checkpoint", checkpoint)
     pattern = r"coco/bbox_mAP.+bbox_mAP_l: \S+"
     assert re.findall(pattern, tested) == re.findall(pattern, output)[-1:] != []
 
 
-def test_s3_resume_goes_on(demo):
+def test_resume_goes_on(demo):
     folder, _, checkpoint = demo
     earlier = checkpoint.replace("epoch_10", "epoch_9")
     output = run(folder, "mim", "train", "mmdet", CONFIG, "--resume", earlier)

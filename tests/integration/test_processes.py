@@ -7,15 +7,16 @@ import sys
 
 import pytest
 import torch
-from mmdet.registry import MODELS
 from mmengine.registry import RUNNERS, init_default_scope
 from torch.nn.parallel import DistributedDataParallel
 
 from benchmarks.scenes import random_scene
-from mmdet_ext.analysis.twins import on_stock
+from mmdet_ext.analysis.twins import build_twins
 from tests import runs
 from tests.dense import RECIPES, padded_batch, settings_of
 from tests.support import assert_same_gradients, sample, stock_config, total
+
+pytestmark = pytest.mark.slow
 
 
 def free_port():
@@ -57,9 +58,7 @@ def compare_with_stock(rank, recipe):
         settings = dict(stock_config("centripetalnet/*.py").model.bbox_head, in_channels=8)
     else:
         settings = settings_of(recipe)
-    ours = MODELS.build(settings)
-    stock = MODELS.build(on_stock(settings))
-    stock.init_weights(), ours.load_state_dict(stock.state_dict())
+    ours, stock = build_twins(settings)
     if recipe == "corner":  # in fp32, rounding can move a pooled maximum, and its gradient with it
         ours.double(), stock.double()
     wrapped = [DistributedDataParallel(Loss(head)) for head in (ours, stock)]

@@ -24,20 +24,21 @@ def compare(levels, truth, regions=(), k=9, iof_thr=-1, device="cpu"):
     ours = ATSSAssigner(k, ignore_iof_thr=iof_thr).assign(
         pred.to(device), counts, truth.to(device), ignore.to(device)
     )
-    np.testing.assert_array_equal(ours.gt_inds.cpu(), expected.owner)
+    np.testing.assert_array_equal(ours.gt_inds.cpu(), expected.gt_inds)
     if not len(truth):
         return expected
-    np.testing.assert_array_equal(ours.max_overlaps.cpu(), expected.quality)
+    np.testing.assert_array_equal(ours.max_overlaps.cpu(), expected.max_overlaps)
 
     stock = StockAssigner(k, ignore_iof_thr=iof_thr).assign(pred, counts, truth, ignore)
-    free = torch.as_tensor(expected.owner >= 0)  # stock can make an ignored prior positive
+    free = torch.as_tensor(expected.gt_inds >= 0)  # stock can make an ignored prior positive
     free[list(expected.tied_priors)] = False
     for field in ("gt_inds", "max_overlaps", "labels"):
         assert torch.equal(getattr(ours, field).cpu()[free], getattr(stock, field)[free]), field
-    assert (stock.gt_inds[torch.as_tensor(expected.owner < 0)] != 0).all()
+    assert (stock.gt_inds[torch.as_tensor(expected.gt_inds < 0)] != 0).all()
     return expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "most_tied"),
     [
@@ -57,10 +58,14 @@ def test_real_boxes(data, device, file, most_tied, capsys):
     assert tied / boxes < most_tied
 
 
-def test_real_crowds_and_whole_pixel_boxes(data):
-    scenes = read_scenes(data / "coco/instances_val2017_subset.json")
-    for scene in [scene for scene in scenes if len(scene.crowds)]:
+def test_images_with_crowds(scenes):
+    crowded = [scene for scene in scenes if len(scene.crowds)]
+    assert len(crowded) > 30
+    for scene in crowded:
         compare(anchors(scene.padded), scene.truth(), scene.crowds, iof_thr=0.5)
+
+
+def test_real_whole_pixel_boxes_which_tie(data):
     scene = read_scenes(data / "dense/nuclei.json")[0]
     assert compare(anchors(scene.padded), scene.truth()).tied_boxes
 
@@ -100,12 +105,12 @@ def pyramids(draw):
 def test_any_pyramid(device, pyramid, seed, k, count, regions, snap, force_windows):
     shape, levels = pyramid
     scene = random_scene((shape[0] + 80, shape[1] + 80), count + regions, seed)
-    boxes = scene.boxes - 40  # some centres lie off the map
+    boxes = scene.boxes - 40  # some centers lie off the map
     boxes = (boxes / snap).round() * snap if snap else boxes
     truth = instances(boxes[regions:], scene.labels[regions:])
     with pytest.MonkeyPatch.context() as patch:
         if force_windows:
-            patch.setattr(nearest, "FEW_SLOTS", 0)
+            patch.setattr(nearest, "SMALL_SEARCH", 0)
         compare(levels, truth, boxes[:regions] * 2, k, iof_thr=0.3, device=device)
 
 
@@ -120,7 +125,7 @@ def test_levels_read_from_the_priors_are_the_true_ones(pyramid, seed):
 def test_one_moved_prior_is_no_grid():
     levels, truth = anchors((256, 320)), random_scene((256, 320), 30).truth()
     levels[0][700] = truth.bboxes[3]
-    assert compare(levels, truth).owner[700] == 4
+    assert compare(levels, truth).gt_inds[700] == 4
 
 
 @pytest.mark.parametrize(

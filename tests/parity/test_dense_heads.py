@@ -12,7 +12,7 @@ from mmengine.structures import InstanceData
 
 from benchmarks.scenes import anchors, random_scene, read_scenes
 from mmdet_ext.models import ATSSAssigner
-from tests.dense import RECIPES, build, owners, padded_batch, twins
+from tests.dense import RECIPES, assignment, build, padded_batch, twins
 from tests.support import (
     STOCK_CONFIGS,
     assert_same_detections,
@@ -28,6 +28,7 @@ RANDOM = dict(type="RandomSampler", num=64, pos_fraction=0.5, add_gt_as_proposal
 COVERED = [
     *((recipe, {}) for recipe in RECIPES),
     ("retina", dict(loss_cls=FOCAL, loss_bbox=dict(type="SmoothL1Loss", beta=0.11))),
+    ("retina", dict(bbox_coder=dict(type="DeltaXYWHBBoxCoder", add_ctr_clamp=True))),
     ("retina", dict(loss_bbox=dict(type="CIoULoss"), reg_decoded_bbox=True)),
     ("retina", dict(loss_cls=dict(type="CrossEntropyLoss"), loss_bbox=dict(type="BalancedL1Loss"))),
     ("retina", dict(loss_cls=dict(type="GHMC"), train=dict(allowed_border=8))),
@@ -47,28 +48,24 @@ UNCOVERED = [
 ]
 
 
-@pytest.fixture(scope="module")
-def coco(data):
-    return read_scenes(data / "coco/instances_val2017_subset.json")
-
-
-def real_batch(coco):
+def mixed_batch(scenes):
     """A crowded landscape image, a portrait one, and one without boxes; nudged off exact ties."""
-    coco = [s._replace(boxes=s.boxes + 0.1 * torch.rand_like(s.boxes)) for s in coco]
-    crowded = next(s for s in coco if len(s.crowds) and s.shape[0] < s.shape[1])
-    portrait = next(s for s in coco if len(s.boxes) > 5 and s.shape[0] > s.shape[1])
+    crowded = next(s for s in scenes if len(s.crowds) and s.shape[0] < s.shape[1])
+    portrait = next(s for s in scenes if len(s.boxes) > 5 and s.shape[0] > s.shape[1])
+    empty = next(s for s in scenes if not len(s.boxes))
     return [
-        s.fitted(233, 333) for s in (crowded, portrait, next(s for s in coco if not len(s.boxes)))
+        s._replace(boxes=s.boxes + 0.1 * torch.rand_like(s.boxes)).fitted(233, 333)
+        for s in (crowded, portrait, empty)
     ]
 
 
 @pytest.mark.parametrize(("recipe", "changes"), COVERED + UNCOVERED)
-def test_losses_and_gradients(coco, device, recipe, changes):
+def test_losses_and_gradients(scenes, device, recipe, changes):
     ours, stock = twins(recipe, **changes)
     assert bool(ours.uncovered()) == ((recipe, changes) in UNCOVERED)
     if ours.uncovered() and device == "cuda":
         pytest.skip("stock's path")
-    features, samples = padded_batch(real_batch(coco))
+    features, samples = padded_batch(mixed_batch(scenes))
     torch.manual_seed(1)
     mine = ours.to(device).loss([f.to(device) for f in features], [s.to(device) for s in samples])
     torch.manual_seed(1)
@@ -133,9 +130,9 @@ def cached_twins(recipe):
 def assert_same_targets(recipe, scenes):
     ours, stock = cached_twins(recipe)
     features, samples = padded_batch(scenes)
-    sizes, owner = [f.shape[2:] for f in features], owners(ours, scenes)[0]
+    sizes, gt_inds = [f.shape[2:] for f in features], assignment(ours, scenes)[0]
     priors = stock.prior_generator.grid_priors(sizes, device="cpu")
-    for mine, one in zip(owner, samples, strict=True):
+    for mine, one in zip(gt_inds, samples, strict=True):
         truth = one.gt_instances
         if recipe == "retina":
             valid = torch.cat(stock.prior_generator.valid_flags(sizes, one.pad_shape, "cpu"))
@@ -150,10 +147,15 @@ def assert_same_targets(recipe, scenes):
 
 
 @pytest.mark.parametrize("recipe", ["retina", "fcos", "fcos-extras"])
-def test_targets_of_real_boxes(data, coco, recipe):
-    scenes = [s.fitted(400, 667) for s in coco[:100] if len(s.boxes)]
+def test_targets_of_many_images(scenes, recipe):
+    scenes = [s.fitted(400, 667) for s in scenes[:100] if len(s.boxes)]
     for start in range(0, len(scenes), 2):
         assert_same_targets(recipe, scenes[start : start + 2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["retina", "fcos", "fcos-extras"])
+def test_targets_of_crowded_nuclei(data, recipe):
     assert_same_targets(recipe, read_scenes(data / "dense/nuclei.json")[:1])
 
 
@@ -175,13 +177,13 @@ def test_targets_of_any_batch(recipe, shapes, seed, snap):
 
 
 @pytest.mark.parametrize(("recipe", "per_cell"), [("atss", 1), ("retina", 9)])
-def test_a2_the_batch_gets_what_the_assigner_gives_each_image(coco, recipe, per_cell):
+def test_the_batch_gets_what_the_assigner_gives_each_image(scenes, recipe, per_cell):
     settings = dict(topk=9 * per_cell, ignore_iof_thr=0.5)
     head = build(recipe, train=dict(assigner=dict(settings, type="ATSSAssigner")))
-    scenes = real_batch(coco)
+    scenes = mixed_batch(scenes)
     features, samples = padded_batch(scenes)
     levels = anchors(samples[0].batch_input_shape, per_cell)
-    for mine, one in zip(owners(head, scenes)[0], samples, strict=True):
+    for mine, one in zip(assignment(head, scenes)[0], samples, strict=True):
         flags = head.prior_generator.valid_flags(
             [f.shape[2:] for f in features], one.pad_shape, "cpu"
         )
@@ -203,5 +205,5 @@ def test_every_stock_config_of_these_heads_builds_and_keeps_its_rule():
         train_cfg = model.train_cfg.rpn if key == "rpn_head" else model.get("train_cfg")
         if model[key].type in names:
             head, built = MODELS.build(dict(model[key], train_cfg=train_cfg)), built + 1
-            assert not any(head.beyond_stock().values()), file
+            assert not head.choices_beyond_stock(), file
     assert built >= 8

@@ -92,7 +92,7 @@ def test_every_stock_config_that_names_it_builds_ours():
 
 @pytest.mark.parametrize("border", [-1, 0])
 @pytest.mark.parametrize("kind", ["retina", "rpn"])
-def test_a2_heads_that_pass_no_level_counts(kind, border):
+def test_heads_that_pass_no_level_counts(kind, border):
     settings = dict(assigner=dict(type="ATSSAssigner", topk=27), allowed_border=border)
     if kind == "retina":
         model, key, strides = (
@@ -108,7 +108,7 @@ def test_a2_heads_that_pass_no_level_counts(kind, border):
 
 
 @pytest.mark.parametrize("counts", [(0, 3), (0, 0)])
-def test_a7_images_without_boxes(counts):
+def test_images_without_boxes(counts):
     head = build_head(stock_config(HEADS["atss"]).model)
     total(head.loss(*batch(counts))).backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in head.parameters())

@@ -8,13 +8,13 @@ import torch
 
 
 class Assignment(NamedTuple):
-    owner: np.ndarray  # of each prior: -1 ignored, 0 negative, n the n-th box
-    quality: np.ndarray  # of each positive; -1e8 elsewhere
+    gt_inds: np.ndarray  # of each prior: -1 ignored, 0 negative, n the n-th box
+    max_overlaps: np.ndarray  # of each positive; -1e8 elsewhere
     tied_boxes: set  # whose outcome rests on an exact tie
     tied_priors: set  # that such a box could take or lose
 
 
-def centre(boxes):
+def center(boxes):
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
@@ -34,15 +34,15 @@ def iou(boxes, box):
 
 def assign(priors, counts, boxes, k, regions=(), iof_thr=-1):
     priors, boxes = np.asarray(priors, np.float32), np.asarray(boxes, np.float32)
-    centres = centre(priors)
+    centers = center(priors)
     ignored = np.zeros(len(priors), bool)
     for region in np.asarray(regions, np.float32) if iof_thr > 0 else ():
         ignored |= shared_area(priors, region) / area(priors) > np.float32(iof_thr)
 
-    owner, quality = -ignored.astype(int), np.full(len(priors), -1e8, np.float32)
+    gt_inds, max_overlaps = -ignored.astype(int), np.full(len(priors), -1e8, np.float32)
     tied_boxes, tied_priors = set(), set()
     for number, box in enumerate(boxes, 1):
-        squared = ((centres - centre(box)) ** 2).sum(1)
+        squared = ((centers - center(box)) ** 2).sum(1)
         squared[ignored] = 1e30
         candidates, rivals, start = [], [], 0
         for count in counts:
@@ -57,14 +57,14 @@ def assign(priors, counts, boxes, k, regions=(), iof_thr=-1):
         overlaps = iou(priors[candidates], box).tolist()
         spread = statistics.stdev(overlaps) if len(overlaps) > 1 else 0
         threshold = np.float32(statistics.mean(overlaps) + spread)
-        depth = np.minimum(centres - box[:2], box[2:] - centres).min(1)
+        depth = np.minimum(centers - box[:2], box[2:] - centers).min(1)
         if rivals or any(abs(overlap - threshold) <= 3e-7 * threshold for overlap in overlaps):
             tied_boxes.add(number)
             tied_priors.update(p for p in candidates + rivals if depth[p] > 0)
         for prior, overlap in zip(candidates, overlaps, strict=True):
             if overlap >= threshold and depth[prior] > np.float32(0.01) and not ignored[prior]:
-                if overlap == quality[prior]:
+                if overlap == max_overlaps[prior]:
                     tied_priors.add(prior)
-                if overlap > quality[prior]:
-                    owner[prior], quality[prior] = number, overlap
-    return Assignment(owner, quality, tied_boxes, tied_priors)
+                if overlap > max_overlaps[prior]:
+                    gt_inds[prior], max_overlaps[prior] = number, overlap
+    return Assignment(gt_inds, max_overlaps, tied_boxes, tied_priors)

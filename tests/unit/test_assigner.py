@@ -17,7 +17,7 @@ def pyramid(shape=(256, 320), per_cell=1):
 
 
 @pytest.mark.parametrize("grid", [True, False])
-def test_a1_memory_grows_with_boxes_plus_priors(grid):
+def test_memory_grows_with_boxes_plus_priors(grid):
     pred, counts = pyramid((800, 1344))
     pred.priors[5] += 0 if grid else 3
     truth = random_scene((800, 1344), 10_000 if grid else 1000).truth()
@@ -32,7 +32,7 @@ def test_portrait_and_landscape_take_the_fast_path(per_cell):
     assert assigner.routes == {"window": 3}
 
 
-def test_a5_k_times_a_candidates_reach_more_cells():
+def test_k_times_a_candidates_reach_more_cells():
     pred, counts = pyramid(per_cell=9)
     truth = instances([101.3, 90.2, 188.1, 171.6])
     few, many = (ATSSAssigner(k).assign(pred, counts, truth).gt_inds.nonzero() for k in (9, 81))
@@ -51,13 +51,13 @@ def test_priors_edited_in_place_are_read_anew():
     assert not after.equal(before)
 
 
-def test_a6_a_lone_candidate_is_positive():
+def test_a_lone_candidate_is_positive():
     pred = InstanceData(priors=torch.tensor([[0.0, 0, 64, 64]]))
     result = ATSSAssigner(9).assign(pred, [1, 0], instances([10, 10, 50, 50], [7]))
     assert (result.gt_inds.tolist(), result.labels.tolist()) == ([1], [7])
 
 
-def test_a7_no_boxes_and_no_priors():
+def test_no_boxes_and_no_priors():
     result = ATSSAssigner(9).assign(*pyramid(), instances([]))
     assert not result.gt_inds.any()
     assert (result.labels == -1).all()
@@ -66,19 +66,19 @@ def test_a7_no_boxes_and_no_priors():
 
 
 @pytest.mark.parametrize("boxes", [[], [60, 60, 130, 130]])
-def test_a8_ignored_priors_are_never_positive_or_negative(boxes):
+def test_ignored_priors_are_never_positive_or_negative(boxes):
     pred, counts = pyramid()
     everything = instances([-2000, -2000, 2000, 2000])
     result = ATSSAssigner(9, ignore_iof_thr=0.5).assign(pred, counts, instances(boxes), everything)
     assert (result.gt_inds == -1).all()
 
 
-def test_a9_ties_go_to_the_first_prior_and_the_first_box(device):
+def test_ties_go_to_the_first_prior_and_the_first_box(device):
     pred = InstanceData(priors=anchors((64, 64))[0]).to(device)
     twins = instances([[2, 2, 38, 38]] * 2).to(device)  # as far from cells 2 and 3 on each axis
-    owner = ATSSAssigner(1).assign(pred, [64], twins).gt_inds
-    assert owner.nonzero().tolist() == [[2 * 8 + 2]]
-    assert owner.max() == 1
+    gt_inds = ATSSAssigner(1).assign(pred, [64], twins).gt_inds
+    assert gt_inds.nonzero().tolist() == [[2 * 8 + 2]]
+    assert gt_inds.max() == 1
 
 
 def test_the_order_of_boxes_only_renumbers_them():

@@ -8,7 +8,7 @@ from benchmarks.scenes import Scene, random_scene
 from mmdet_ext.analysis.timing import peak_megabytes
 from mmdet_ext.functional.boxes import depth_inside
 from mmdet_ext.functional.focal import focal_loss
-from tests.dense import RECIPES, build, owners, padded_batch
+from tests.dense import RECIPES, assignment, build, padded_batch
 from tests.support import total
 
 ATSS = dict(assigner=dict(type="ATSSAssigner", topk=9))
@@ -35,24 +35,24 @@ def test_focal_loss_gradcheck_and_extreme_logits(gamma):
     assert (loss.item(), torch.autograd.grad(loss, logits)[0].tolist()) == (400, [0, 1, -1, 0])
 
 
-def test_a3_fcos_uses_its_assigner_as_a_head_on_points_does():
+def test_fcos_uses_its_assigner_as_a_head_on_points_does():
     scenes = [random_scene((192, 256), 9)]
-    fcos = owners(build("fcos", train=ATSS), scenes)[0]
-    assert not torch.equal(fcos, owners(build("fcos"), scenes)[0])
+    fcos = assignment(build("fcos", train=ATSS), scenes)[0]
+    assert not torch.equal(fcos, assignment(build("fcos"), scenes)[0])
     squares = dict(
         type="AnchorGenerator", ratios=[1], scales=[8], strides=POINTS["strides"], center_offset=0.5
     )
-    assert torch.equal(fcos, owners(build("atss", anchor_generator=squares), scenes)[0])
+    assert torch.equal(fcos, assignment(build("atss", anchor_generator=squares), scenes)[0])
     points = dict(anchor_generator=POINTS, bbox_coder=DISTANCES)
-    spatial = owners(build("atss", train=SPATIAL, **points), scenes)[0]
-    assert torch.equal(spatial, owners(build("fcos"), scenes)[0])
+    spatial = assignment(build("atss", train=SPATIAL, **points), scenes)[0]
+    assert torch.equal(spatial, assignment(build("fcos"), scenes)[0])
     with pytest.raises(KeyError, match="Nope"):
         build("fcos", train=dict(assigner=dict(type="Nope")))
 
 
 @pytest.mark.parametrize("recipe", EVERYDAY)
 @pytest.mark.parametrize("shift", [0, 4])  # points lie at 100, anchors at 96 and 104
-def test_a4_tiny_and_thin_boxes_are_learned(recipe, shift):
+def test_tiny_and_thin_boxes_are_learned(recipe, shift):
     boxes = torch.tensor([[97, 97, 103, 103], [100, 97, 400, 103]]) + shift
     head, batch = build(recipe, num_classes=1), padded_batch([scene(boxes.tolist())])
     optimizer = torch.optim.Adam(head.parameters(), 3e-3)
@@ -66,38 +66,38 @@ def test_a4_tiny_and_thin_boxes_are_learned(recipe, shift):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_a4_boxes_that_want_one_prior_each_get_their_own(recipe):
+def test_boxes_that_want_one_prior_each_get_their_own(recipe):
     same, large, empty = [[97, 97, 99, 99]] * 6, [40, 40, 150, 150], [20, 20, 20, 30]
     scenes = [scene([large, *same, empty]), scene(same[:1], shape=(100, 100))]
-    owner, positives = owners(build(recipe, positive_for_every_box=True), scenes)
-    assert [sorted(set(image[image > 0].tolist())) for image in owner] == [[*range(1, 8)], [1]]
-    assert all(positives.centerness[positives.box == box].max() >= 0.5 for box in range(7))
+    gt_inds, positives = assignment(build(recipe, positive_for_every_box=True), scenes)
+    assert [sorted(set(image[image > 0].tolist())) for image in gt_inds] == [[*range(1, 8)], [1]]
+    assert all(positives.centerness[positives.gt_inds == box].max() >= 0.5 for box in range(7))
 
 
 def test_in_gt_box_ignores_positives_outside():
     scenes, head = [random_scene((192, 256), 30)], build("retina", in_gt_box=True)
-    plain, (limited, positives) = owners(build("retina"), scenes)[0], owners(head, scenes)
+    plain, (limited, positives) = assignment(build("retina"), scenes)[0], assignment(head, scenes)
     assert (limited[plain != limited] == -1).all()
     assert (plain[plain != limited] > 0).sum() > 0
-    centres = head.pyramid(padded_batch(scenes)[0]).priors.centres[:, positives.prior]
-    assert depth_inside(centres, scenes[0].boxes[positives.box].T).min() > 0
+    centers = head.pyramid(padded_batch(scenes)[0]).priors.centers[:, positives.prior_inds]
+    assert depth_inside(centers, scenes[0].boxes[positives.gt_inds].T).min() > 0
 
 
 @pytest.mark.parametrize("recipe", EVERYDAY)
 @pytest.mark.parametrize("boxes", [[], [60, 60, 130, 130]])
-def test_a8_only_background_in_a_crowd_is_ignored(recipe, boxes):
+def test_only_background_in_a_crowd_is_ignored(recipe, boxes):
     head, crowd = build(recipe, num_classes=1), [30.5, 30.5, 200.5, 150.5]
     scenes = [scene(boxes, crowd), scene(boxes)]
-    crowded, plain = owners(head, scenes)[0]
-    centres = head.pyramid(padded_batch(scenes)[0]).priors.centres
-    inside = depth_inside(centres, torch.tensor(crowd)[:, None]) > 0
+    crowded, plain = assignment(head, scenes)[0]
+    centers = head.pyramid(padded_batch(scenes)[0]).priors.centers
+    inside = depth_inside(centers, torch.tensor(crowd)[:, None]) > 0
     assert torch.equal(crowded, plain.masked_fill(inside & (plain == 0), -1))
     assert (crowded > 0).any() == bool(boxes)
 
 
 @pytest.mark.parametrize("recipe", [*RECIPES, *EVERYDAY])
 @pytest.mark.parametrize("count", [0, 5])
-def test_a7_every_parameter_gets_a_gradient_also_under_autocast(device, recipe, count):
+def test_every_parameter_gets_a_gradient_also_under_autocast(device, recipe, count):
     head = build(recipe, num_classes=80).to(device)
     features, samples = padded_batch([random_scene((96, 128), n) for n in (count, 0)])
     batch = [f.to(device) for f in features], [s.to(device) for s in samples]
@@ -109,9 +109,9 @@ def test_a7_every_parameter_gets_a_gradient_also_under_autocast(device, recipe, 
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_a1_no_rule_builds_the_matrix(recipe):
+def test_no_rule_builds_the_matrix(recipe):
     head, scenes = build(recipe), [random_scene((800, 1344), 5000)]
-    assert peak_megabytes(lambda: owners(head, scenes), "cpu") < 100  # a matrix would take 450
+    assert peak_megabytes(lambda: assignment(head, scenes), "cpu") < 100  # a matrix would take 450
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The graph of RetinaNet, FCOS and ATSS."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,53 +8,57 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmdet_ext.apis.export.graph import ExportError, Graph
-from mmdet_ext.functional.dense.maps import by_prior
-from mmdet_ext.functional.dense.pyramid import Places
+from mmdet_ext.functional.dense.entries import Entries
+from mmdet_ext.functional.dense.maps import flatten_level
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.models.dense import parts
+from mmdet_ext.models.dense.decoding import clip_bboxes, decode_entries, is_large_enough
 
 
 class DenseGraph(Graph):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        head, cfg = model.bbox_head, model.bbox_head.test_cfg
-        self.nms, self.limit = cfg["nms"] or {}, cfg["max_per_img"]
-        self.lattice, self.regression = parts.lattice_of(head.prior_generator), head.regression()
-        if not head.predicts_on_core():
+        head = model.bbox_head
+        cause = head.uncovered_in_prediction()
+        if cause is not None:
             raise ExportError(
-                f"{type(head).__name__} can be exported with a sigmoid loss, and with the priors "
-                "and coders that mmdet_ext decodes itself."
+                f"{type(head).__name__} cannot be exported with {cause}, which only mmdet's own "
+                "code decodes."
             )
-        if cfg.get("nms_pre", -1) < 1:
+        if head.test_cfg.get("nms_pre", -1) < 1:
             raise ExportError("To export, set test_cfg.nms_pre to a limit, such as 1000.")
+        self.nms = head.test_cfg["nms"] or {}
+        self.limit = head.test_cfg["max_per_img"]
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
         head = self.model.bbox_head
-        levels = enumerate(zip(*head(self.model.extract_feat(batch)), strict=True))
-        found = (self._level(level, *maps) for level, maps in levels)
-        boxes, scores, labels = map(torch.cat, zip(*found, strict=True))
+        cls_scores, bbox_preds, *others = head(self.model.extract_feat(batch))
+        centernesses = others[0] if others else None
+        # The head's cached pyramid would fix the size of the input.
+        featmap_sizes = [cls_score.shape[2:] for cls_score in cls_scores]
+        priors = torch.cat(head.anchors.grid_priors(featmap_sizes, device=batch.device))
+        entries = self._best_entries(cls_scores)
+        bboxes, scores, labels = decode_entries(
+            entries, priors, head.num_base_priors, head.regression, bbox_preds, centernesses
+        )
+        is_wanted = entries.logits.sigmoid() > head.test_cfg.get("score_thr", 0)
         if head.bbox_coder.clip_border:
-            boxes = boxes.clamp_min(0).minimum(size.repeat(2))
-        if (least := head.test_cfg.get("min_bbox_size", -1)) >= 0:
-            scores = scores * (boxes[:, 2:] - boxes[:, :2] > least).all(1)
-        return Detections(boxes, scores, labels)
+            bboxes = clip_bboxes(bboxes, size.repeat(2))
+        if head.test_cfg.get("min_bbox_size", -1) >= 0:
+            is_wanted = is_wanted & is_large_enough(bboxes, head.test_cfg["min_bbox_size"])
+        return Detections(bboxes, scores * is_wanted, labels)
 
-    def _level(
-        self, level: int, logits: Tensor, code: Tensor, centerness: Tensor | None = None
-    ) -> Detections:
-        assert self.lattice is not None
+    def _best_entries(self, cls_scores: Sequence[Tensor]) -> Entries:
+        """Exactly ``nms_pre`` entries of each level; those that fill up a small one score 0."""
         head = self.model.bbox_head
-        classes, anchors, k = head.cls_out_channels, head.num_base_priors, head.test_cfg["nms_pre"]
-        entries = by_prior(logits, classes).flatten().sigmoid()
-        scores, index = F.pad(entries, (0, k)).topk(k)  # a small level has fewer than k
-        scores, index = scores * (scores > head.test_cfg.get("score_thr", 0)), index * (scores > 0)
-        prior = index // classes
-        if centerness is not None:
-            scores = scores * by_prior(centerness, 1).flatten()[prior].sigmoid()
-        first, stride = self.lattice.first_cell[level], torch.tensor(self.lattice.strides[level])
-        # A pyramid's priors would fix the size of the input.
-        cell, width = prior // anchors, logits.size(3)
-        move = torch.stack([cell % width, cell // width], 1) * stride
-        priors = first[prior % anchors] + move.repeat(1, 2)
-        boxes = self.regression.decode(Places(priors, stride[None]), by_prior(code, 4)[0][prior])
-        return Detections(boxes, scores, index % classes)
+        num_classes = head.cls_out_channels
+        nms_pre = head.test_cfg["nms_pre"]
+        parts = []
+        level_start = 0
+        for cls_score in cls_scores:
+            level = flatten_level(cls_score, num_classes)
+            logits, inds = F.pad(level.flatten(), (0, nms_pre), value=-torch.inf).topk(nms_pre)
+            inds = torch.where(logits > -torch.inf, inds, 0)
+            prior_inds = level_start + inds // num_classes
+            parts.append(Entries(torch.zeros_like(inds), prior_inds, inds % num_classes, logits))
+            level_start = level_start + level.size(1)
+        return Entries.concat(parts)

@@ -1,4 +1,7 @@
-"""Adaptive training sample selection (Zhang et al., 2020), from the candidates on."""
+"""Adaptive training sample selection (Zhang et al., 2020).
+
+The rule is ``find_candidates``, then ``claim_positives``, then ``settle_claims``.
+"""
 
 from typing import NamedTuple
 
@@ -6,61 +9,83 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from mmdet_ext.functional.assign.nearest import Candidates
-from mmdet_ext.functional.boxes import depth_inside
+from mmdet_ext.functional.assign.claims import Claims
+from mmdet_ext.functional.assign.nearest import Neighbors, nearest_priors
+from mmdet_ext.functional.assign.priors import NO_MASKS, PriorMasks, Priors
+from mmdet_ext.functional.batch import mask_to_inds
+from mmdet_ext.functional.boxes import box_centers, depth_inside, iou, sides_at
 
-MIN_DEPTH = 0.01  # pixels between a positive's centre and the sides of its box
-
-
-class Claims(NamedTuple):
-    """Pairs of a prior and a box that wants it, each (M,)."""
-
-    prior: Tensor
-    box: Tensor
-    quality: Tensor
-
-    def only(self, keep: Tensor) -> "Claims":
-        index = keep.nonzero().view(-1)
-        return Claims(*(field.take(index) for field in self))
+MIN_DEPTH = 0.01  # pixels between a positive's center and the sides of its box
 
 
-def adaptive_threshold(quality: Tensor, real: Tensor | None) -> Tensor:
-    """The mean plus the sample deviation of each box's candidates: (G, N) to (G, 1).
+class Candidates(NamedTuple):
+    """The N priors that each of G boxes chooses from."""
 
-    Summed in fp64, so that the order of summation, which differs by device, does not show.
+    neighbors: Neighbors
+    prior_sides: Tensor  # (4, G, N)
+    gt_sides: Tensor  # (4, G, 1)
+    overlaps: Tensor  # (G, N) the IoUs
+
+
+def find_candidates(
+    priors: Priors,
+    gt_bboxes: Tensor,
+    topk: int,
+    masks: PriorMasks = NO_MASKS,
+    img_inds: Tensor | None = None,
+) -> Candidates:
+    """The ``topk`` priors of each level nearest to each box's center, and their IoUs with it.
+
+    Args:
+        priors: Those of one image; every image of a batch has the same.
+        gt_bboxes: (G, 4), of one image or of a batch.
+        topk: How many to take from a level.
+        masks: Priors to leave out, or to take last.
+        img_inds: (G,) each box's row in the masks; None if they have one row.
+
+    Returns:
+        The candidates, N = L * ``topk`` for each box.
+    """
+    gt_sides = gt_bboxes.T.contiguous()
+    neighbors = nearest_priors(priors, box_centers(gt_sides), topk, masks, img_inds)
+    prior_sides = sides_at(priors.bboxes, neighbors.prior_inds)
+    gt_sides = gt_sides.unsqueeze(2)
+    return Candidates(neighbors, prior_sides, gt_sides, iou(prior_sides, gt_sides))
+
+
+def adaptive_threshold(overlaps: Tensor, exists: Tensor | None = None) -> Tensor:
+    """The mean plus the sample deviation of each box's overlaps.
+
+    It is summed in fp64, so that the order of summation, which differs by device, does not show.
     A lone candidate has no deviation, and meets its own threshold.
+
+    Args:
+        overlaps: (G, N).
+        exists: (G, N) which of them count; None if all do.
+
+    Returns:
+        (G, 1), in fp32.
     """
-    values = quality.double()
-    if real is None:
-        mean, scale = values.mean(1, keepdim=True), max(values.shape[1] - 1, 1) ** -0.5
-        return mean.add_(vector_norm(values - mean, dim=1, keepdim=True), alpha=scale).float()
-    count = real.sum(1, keepdim=True).double()
-    mean = (values * real).sum(1, keepdim=True).div_(count)
-    spread = vector_norm((values - mean).mul_(real), dim=1, keepdim=True)
-    return mean.addcdiv_(spread, count.sub_(1).clamp_min_(1).sqrt_()).float()
+    values = overlaps.double()
+    if exists is None:
+        mean = values.mean(1, keepdim=True)
+        spread = vector_norm(values - mean, dim=1, keepdim=True)
+        degrees_of_freedom = max(values.shape[1] - 1, 1)
+        return mean.add_(spread, alpha=degrees_of_freedom**-0.5).float()
+    count = exists.sum(1, keepdim=True, dtype=torch.float64)
+    mean = (values * exists).sum(1, keepdim=True) / count
+    spread = vector_norm((values - mean).mul_(exists), dim=1, keepdim=True)
+    return mean.addcdiv_(spread, (count - 1).clamp_min_(1).sqrt_()).float()
 
 
-def claim_positives(
-    candidates: Candidates, sides: Tensor, boxes: Tensor, quality: Tensor
-) -> Claims:
-    """The candidates (4, G, N) that reach their box's threshold, centred inside it (4, G, 1)."""
-    passed = quality >= adaptive_threshold(quality, candidates.real)
-    passed &= depth_inside(torch.add(*sides.chunk(2)).mul_(0.5), boxes) > MIN_DEPTH
-    if candidates.real is not None:
-        passed &= candidates.real
-    flat = passed.view(-1).nonzero().view(-1)
-    box = flat.div(quality.shape[1], rounding_mode="trunc")
-    return Claims(candidates.prior.take(flat), box, quality.take(flat))
-
-
-def settle_claims(claims: Claims, priors: int, no_quality: float) -> tuple[Tensor, Tensor]:
-    """Give each prior to its best claim, or among equals to the first box.
-
-    Returns for each of the priors its box's number, from 1, and the quality; 0 and
-    ``no_quality`` where nothing claims it.
-    """
-    best = claims.quality.new_full((priors,), no_quality)
-    best.scatter_reduce_(0, claims.prior, claims.quality, "amax")
-    number = (claims.box + 1).masked_fill_(claims.quality < best.take(claims.prior), 1 << 62)
-    owner = number.new_zeros(priors)
-    return owner.scatter_reduce_(0, claims.prior, number, "amin", include_self=False), best
+def claim_positives(candidates: Candidates) -> Claims:
+    """Each box claims the candidates that reach its threshold and have their center inside it."""
+    neighbors = candidates.neighbors
+    overlaps = candidates.overlaps
+    is_pos = overlaps >= adaptive_threshold(overlaps, neighbors.exists)
+    is_pos &= depth_inside(box_centers(candidates.prior_sides), candidates.gt_sides) > MIN_DEPTH
+    if neighbors.is_usable is not None:
+        is_pos &= neighbors.is_usable
+    pos_inds = mask_to_inds(is_pos)
+    gt_inds = pos_inds.div(overlaps.shape[1], rounding_mode="trunc")
+    return Claims(neighbors.prior_inds.take(pos_inds), gt_inds, overlaps.take(pos_inds))

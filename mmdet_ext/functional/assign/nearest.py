@@ -2,9 +2,6 @@
 
 On a grid they lie in a small window round the point. Each window's answer is proved, and where
 the proof fails (far outside the map, among ignored priors) that level is searched whole.
-
-A prior's rank is one int64: the bits of its fp32 squared distance, which order as the distance
-does, above its index. So equal distances go to the lower index, on any device.
 """
 
 import math
@@ -14,195 +11,139 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.assign.grid import SAME_PLACE, Grid, Priors, level_starts
+from mmdet_ext.functional.assign.keys import (
+    IGNORED_DISTANCE,
+    IGNORED_KEY,
+    NO_PRIOR_KEY,
+    prior_inds_of,
+    to_keys,
+)
+from mmdet_ext.functional.assign.priors import NO_MASKS, PriorMasks, Priors, level_starts
+from mmdet_ext.functional.assign.windows import Slots, windows_of
+from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.boxes import chunk_slices, take_columns
 
-LAST = 1e30  # the squared distance of a prior that is taken only when its level has no other
-NEVER = math.inf  # and of one that does not count at all
-FEW_SLOTS = 12_000  # below this, searching whole levels takes fewer steps than placing windows
-_NEVER_RANK = 0x7F800000 << 32
-_INDEX_BITS = (1 << 32) - 1
+SMALL_SEARCH = 12_000  # slots; up to here, whole levels take fewer steps than placing windows
 
 
-class Barriers(NamedTuple):
-    """Priors that some images rank last or leave out."""
+class Neighbors(NamedTuple):
+    """For each of G points, N = L * k priors, level by level. A mask is None if it is all true."""
 
-    floor: Tensor  # (B, P) the least squared distance of each prior: 0, LAST or NEVER
-    image: Tensor  # (G,) the image of each point
-
-
-class Candidates(NamedTuple):
-    prior: Tensor  # (G, N) with N = L * k
-    real: Tensor | None  # (G, N) False where a level has fewer than k to give; None if none has
-    searched: bool  # whether some level was searched whole, since no window settled it
+    prior_inds: Tensor  # (G, N)
+    exists: Tensor | None  # (G, N) False where a level has fewer than k valid priors
+    is_usable: Tensor | None  # (G, N) False there, and for ignored priors
+    searched_whole_level: bool  # since no window settled it
 
 
-class _Slots(NamedTuple):
-    """S places on each level, padded to one length."""
+class _Query(NamedTuple):
+    priors: Priors
+    masks: PriorMasks
+    points: Tensor  # (2, G)
+    img_inds: Tensor | None  # (G,)
 
-    prior: Tensor  # (L, S), or (G, L, S) where they depend on the point
-    floor: Tensor  # (L, S) NEVER at the padding
-
-
-class _Windows(NamedTuple):
-    """Each level's window at its first cell. From ``origin`` on, (2, 1, L) for x and y."""
-
-    slots: _Slots
-    surely_inside: Tensor  # (L,) the bits of a squared distance that no prior outside is within
-    origin: Tensor  # the window's middle, in pixels
-    stride: Tensor
-    least_stride: Tensor  # a little less, so that a bound holds in fp32
-    travel: Tensor  # how many cells it can move
-    step: Tensor  # by how many priors a move of one cell shifts it
-    reach: Tensor  # cells from its middle to the nearest cell outside; inf if there is none
-    half: Tensor  # cells from its middle to its outermost cell
-
-
-def has_few_slots(counts: tuple[int, ...], points: int) -> bool:
-    return points * len(counts) * max(counts) <= FEW_SLOTS
+    def of_points(self, rows: slice | Tensor) -> "_Query":
+        img_inds = None if self.img_inds is None else self.img_inds[rows]
+        return self._replace(points=self.points[:, rows], img_inds=img_inds)
 
 
 def nearest_priors(
-    priors: Priors, points: Tensor, k: int, barriers: Barriers | None = None
-) -> Candidates:
-    """The k nearest priors of each level, for points (2, G)."""
-    count, levels = points.shape[1], len(priors.counts)
-    k = min(k, max(priors.counts))
-    if has_few_slots(priors.counts, count):
-        slots = _whole_levels(priors.counts, points.device)
-        ranks, searched = _best_ranks(priors, points, slots, k, barriers), False
-    elif priors.grids:
-        ranks, searched = _on_grids(
-            priors, points, _windows(priors.grids, k, points.device), k, barriers
-        )
+    priors: Priors,
+    points: Tensor,
+    k: int,
+    masks: PriorMasks = NO_MASKS,
+    img_inds: Tensor | None = None,
+) -> Neighbors:
+    """Find the k nearest priors of each level.
+
+    Args:
+        priors: Those of one image; every image of a batch has the same.
+        points: (2, G).
+        k: How many to take from a level.
+        masks: Priors to leave out, or to take last.
+        img_inds: (G,) each point's row in the masks; None if they have one row.
+
+    Returns:
+        The neighbors of each point, in no order within a level.
+    """
+    query = _Query(priors, masks, points, img_inds)
+    counts = priors.num_level_priors
+    num_points = points.shape[1]
+    k = min(k, max(counts))
+    if is_small_search(counts, num_points):
+        keys = _nearest_keys(query, _whole_levels(counts, points.device), k)
+        searched_whole_level = False
     else:
-        ranks, searched = points.new_full((count, levels, k), _NEVER_RANK, dtype=torch.long), True
-        _search_levels(priors, points, barriers, torch.ones_like(ranks[..., 0]), ranks)
-    ranks = ranks.view(count, levels * k)
-    all_real = barriers is None and min(priors.counts) >= k
-    return Candidates(ranks & _INDEX_BITS, None if all_real else ranks < _NEVER_RANK, searched)
+        keys, unproved = _search_windows(query, k)
+        searched_whole_level = unproved is not None
+        if unproved is not None:
+            _search_whole_levels(query, unproved, keys)
+
+    keys = keys.view(num_points, len(counts) * k)
+    all_exist = masks.valid is None and min(counts) >= k
+    exists = None if all_exist else keys < NO_PRIOR_KEY
+    is_usable = exists if masks.ignored is None else keys < IGNORED_KEY
+    return Neighbors(prior_inds_of(keys), exists, is_usable, searched_whole_level)
 
 
-def _on_grids(
-    priors: Priors, points: Tensor, windows: _Windows, k: int, barriers: Barriers | None
-) -> tuple[Tensor, bool]:
-    """The best ranks (G, L, k), and whether some level had to be searched whole."""
-    parts = list(chunk_slices(points.shape[1], windows.slots.prior.numel()))
-    if parts[1:]:
+def is_small_search(num_level_priors: tuple[int, ...], num_points: int) -> bool:
+    return num_points * len(num_level_priors) * max(num_level_priors) <= SMALL_SEARCH
+
+
+def _nearest_keys(query: _Query, slots: Slots, k: int) -> Tensor:
+    """The keys (G, L, k) of the nearest priors among each level's slots."""
+    centers = take_columns(query.priors.centers, slots.prior_inds)
+    dx2, dy2 = (centers - query.points.view(2, -1, 1, 1)).square_().unbind()
+    distances = dx2.add_(dy2)  # (G, L, S)
+    if query.masks.ignored is not None:
+        distances.masked_fill_(_at_slots(query.masks.ignored, query, slots), IGNORED_DISTANCE)
+    if query.masks.valid is not None:
+        distances.masked_fill_(~_at_slots(query.masks.valid, query, slots), math.inf)
+    keys = to_keys(distances.add_(slots.padding), slots.prior_inds)
+    return keys.topk(k, largest=False, sorted=False).values
+
+
+def _at_slots(mask: Tensor, query: _Query, slots: Slots) -> Tensor:
+    if query.img_inds is None:
+        return mask.take(slots.prior_inds)
+    return mask.take(query.img_inds[:, None, None] * mask.shape[1] + slots.prior_inds)
+
+
+def _search_windows(query: _Query, k: int) -> tuple[Tensor, Tensor | None]:
+    """The keys (G, L, k) that windows give, and where (G, L) they are not proved, if anywhere."""
+    shape = (query.points.shape[1], len(query.priors.num_level_priors))
+    if query.priors.grids is None:
+        keys = query.points.new_full((*shape, k), NO_PRIOR_KEY, dtype=torch.long)
+        return keys, keys.new_ones(shape, dtype=torch.bool)
+
+    windows = windows_of(query.priors.grids, k, query.points.device)
+    placement = windows.place(query.points)
+    parts = list(chunk_slices(shape[0], windows.top_left_slots.prior_inds.numel()))
+    if len(parts) == 1:
+        keys = _nearest_keys(query, windows.slots(placement.shift), k)
+    else:
         found = [
-            _on_grids(priors, points[:, r], windows, k, _of_points(barriers, r)) for r in parts
+            _nearest_keys(query.of_points(rows), windows.slots(placement.shift[:, rows]), k)
+            for rows in parts
         ]
-        return torch.cat([ranks for ranks, _ in found]), any(searched for _, searched in found)
-    ranks, unproved = _search_windows(priors, points, windows, k, barriers)
-    if unproved is None or not unproved.any():
-        return ranks, False
-    _search_levels(priors, points, barriers, unproved, ranks)
-    return ranks, True
+        keys = torch.cat(found)
+    return keys, windows.unproved(placement, keys)
 
 
-def _of_points(barriers: Barriers | None, rows: slice | Tensor) -> Barriers | None:
-    return None if barriers is None else barriers._replace(image=barriers.image[rows])
-
-
-def _best_ranks(
-    priors: Priors, points: Tensor, slots: _Slots, k: int, barriers: Barriers | None
-) -> Tensor:
-    """The k lowest ranks among each level's slots, in no order: (G, L, k)."""
-    places = take_columns(priors.centres, slots.prior).view(2, -1, *slots.floor.shape)
-    dx2, dy2 = (places - points.reshape(2, -1, 1, 1)).square_().unbind()
-    distance = dx2.add_(dy2).clamp_min_(slots.floor)  # (G, L, S)
-    if barriers is not None:
-        first = barriers.image * barriers.floor.shape[1]
-        distance.clamp_min_(barriers.floor.take(first[:, None, None] + slots.prior))
-    ranks = torch.add(slots.prior, distance.view(torch.int32), alpha=1 << 32)
-    return ranks.topk(k, largest=False, sorted=False).values
-
-
-def _search_windows(
-    priors: Priors, points: Tensor, windows: _Windows, k: int, barriers: Barriers | None
-) -> tuple[Tensor, Tensor | None]:
-    """The best ranks in a window round each point, and where (G, L) they are not proved."""
-    wanted = (points.unsqueeze(2) - windows.origin).div_(windows.stride)  # (2, G, L)
-    allowed = wanted.clamp_min(0).clamp_max_(windows.travel)
-    moved = allowed.round()
-    across, down = moved.long().mul_(windows.step).unbind()
-    slots = _Slots(across.add_(down).unsqueeze(2) + windows.slots.prior, windows.slots.floor)
-    ranks = _best_ranks(priors, points, slots, k, barriers)
-
-    kth = ranks.amax(2).bitwise_right_shift_(32)
-    if not (kth > windows.surely_inside).any():
-        return ranks, None
-
-    # Near a corner of the map, the proof needs the point's place. A prior outside the window is
-    # at least `beyond` away on one axis, and at least `off_map` on the other. A window stopped by
-    # the border reaches further on its open side.
-    stopped = wanted.sub_(allowed).abs_()
-    beyond = (stopped + windows.reach).sub_(allowed.sub_(moved).abs_()).mul_(windows.least_stride)
-    off_map = stopped.sub_(windows.half).relu_().mul_(windows.least_stride).flip(0)
-    nearest_outside = beyond.square_().addcmul_(off_map, off_map).amin(0)
-    return ranks, kth > nearest_outside.view(torch.int32)
-
-
-def _search_levels(
-    priors: Priors, points: Tensor, barriers: Barriers | None, unproved: Tensor, ranks: Tensor
-) -> None:
-    """Overwrite the unproved ``ranks`` by those of the whole level, a few points at a time."""
-    starts = level_starts(priors.counts)
-    for level in unproved.any(0).nonzero()[:, 0].tolist():
-        size, which = priors.counts[level], unproved[:, level].nonzero()[:, 0]
-        everything = torch.arange(starts[level], starts[level] + size, device=points.device)
-        slots = _Slots(everything[None], points.new_zeros(1, size))
-        k = min(ranks.shape[2], size)
-        for part in chunk_slices(len(which), size):
-            rows = which[part]
-            best = _best_ranks(priors, points[:, rows], slots, k, _of_points(barriers, rows))
-            ranks[rows, level, :k] = best[:, 0]
-
-
-def _padded(levels: list[list[int]], device: torch.device) -> _Slots:
-    length = max(map(len, levels))
-    prior = [level + level[:1] * (length - len(level)) for level in levels]
-    floor = [[0.0] * len(level) + [NEVER] * (length - len(level)) for level in levels]
-    return _Slots(torch.tensor(prior, device=device), torch.tensor(floor, device=device))
+def _search_whole_levels(query: _Query, unproved: Tensor, keys: Tensor) -> None:
+    """Overwrite the unproved ``keys`` by those of the whole level, a few points at a time."""
+    counts = query.priors.num_level_priors
+    starts = level_starts(counts)
+    for level in mask_to_inds(unproved.any(0)).tolist():
+        prior_inds = torch.arange(starts[level], starts[level] + counts[level], device=keys.device)
+        slots = Slots(prior_inds[None, None], padding=query.points.new_zeros(1, counts[level]))
+        k = min(keys.shape[2], counts[level])
+        point_inds = mask_to_inds(unproved[:, level])
+        for part in chunk_slices(len(point_inds), counts[level]):
+            rows = point_inds[part]
+            keys[rows, level, :k] = _nearest_keys(query.of_points(rows), slots, k)[:, 0]
 
 
 @lru_cache(maxsize=64)
-def _whole_levels(counts: tuple[int, ...], device: torch.device) -> _Slots:
-    starts = level_starts(counts)
-    return _padded([list(range(s, s + n)) for s, n in zip(starts, counts, strict=True)], device)
-
-
-def _window_size(grid: Grid, k: int) -> tuple[int, int]:
-    """Wide enough for a half disc of k priors, the shape that they take at a border."""
-    cells = math.ceil(k / grid.anchors)
-    diameter = 2 * math.sqrt(2 * cells / math.pi)
-    aspect = math.sqrt(grid.stride[0] / grid.stride[1])
-    width = min(math.ceil(diameter / aspect), grid.size[0])
-    height = min(math.ceil(diameter * aspect), grid.size[1])
-    # On a narrow map the k priors stretch along the other axis.
-    height = min(max(height, math.ceil(cells / width) + 2), grid.size[1])
-    width = min(max(width, math.ceil(cells / height) + 2), grid.size[0])
-    return width, height
-
-
-@lru_cache(maxsize=1024)
-def _windows(grids: tuple[Grid, ...], k: int, device: torch.device) -> _Windows:
-    slots, table = [], []
-    for grid, start in zip(grids, level_starts([grid.priors for grid in grids]), strict=True):
-        width, height = window = _window_size(grid, k)
-        steps = (grid.anchors, grid.anchors * grid.size[0])
-        slots.append(
-            [start + y * steps[1] + x for y in range(height) for x in range(width * steps[0])]
-        )
-        for side, step, size, origin, stride in zip(window, steps, *grid[:3], strict=True):
-            middle, slack = (side - 1) / 2, 2 * SAME_PLACE / stride
-            reach = middle + 1 - slack if side < size else math.inf
-            table.append(
-                (origin + middle * stride, stride, size - side, step, reach, middle + slack)
-            )
-    columns = torch.tensor(table, device=device).view(-1, 1, 2, 6).permute(3, 2, 1, 0).contiguous()
-    origins, strides, travel, moves, reaches, half = columns.unbind()
-    least = strides * (1 - 1e-5)
-    inside = ((reaches - 0.5) * least).square().amin(0)[0].view(torch.int32)
-    sizes = strides, least, travel, moves.long(), reaches, half
-    return _Windows(_padded(slots, device), inside, origins, *sizes)
+def _whole_levels(num_level_priors: tuple[int, ...], device: torch.device) -> Slots:
+    levels = zip(level_starts(num_level_priors), num_level_priors, strict=True)
+    return Slots.from_lists([list(range(start, start + count)) for start, count in levels], device)

@@ -1,6 +1,5 @@
-"""The core of RetinaNet, FCOS and ATSS.
+"""The mathematics of RetinaNet, FCOS and ATSS, for a whole batch at once.
 
-Priors run level by level, row by row, cell by cell. An ``owner`` (B, P) holds for each prior of
-each image -1 if it is ignored, 0 if it is background, and g + 1 if it is positive for box g of the
-batch's list.
+A head's outputs are one map (B, A * C, H, W) for each level. An assignment (B, P) holds
+``IGNORED``, ``NEGATIVE`` or ``FIRST_GT`` plus the index of a box in the batch's list.
 """

@@ -1,63 +1,74 @@
-"""A positive for every box, also for those too small or thin to hold a prior's centre.
+"""A positive for every box, also for those too small or thin to hold a prior's center.
 
 Each box gets one *lead* prior that no other box may take: its most central positive or, where
-the rule gave it none, the best free prior nearby.
+the rule gave it none, the best free prior nearby. Priors are numbered through the batch here.
 """
 
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.assign.atss import Claims, settle_claims
-from mmdet_ext.functional.assign.nearest import Barriers, nearest_priors
+from mmdet_ext.functional.assign.atss import find_candidates
+from mmdet_ext.functional.assign.claims import FIRST_GT, NEGATIVE, Claims, settle_claims
+from mmdet_ext.functional.batch import mask_to_inds
+from mmdet_ext.functional.boxes import box_area, box_centers, centerness, sides_at, take_columns
 from mmdet_ext.functional.dense.selection import Batch
 
-CELLS = 9  # of each level, among which a box without positives looks
+NEARBY_CELLS = 9  # of each level, among which a box without positives looks
 LEAD_CENTERNESS = 0.5  # the least target of a lead: with less it would hardly train or score
 
 
-def give_leads(batch: Batch, owner: Tensor) -> Tensor:
-    """Make the leads positive in ``owner``, and return which priors (B, P) they are."""
-    boxes, flat = batch.truth.bboxes, owner.view(-1)
-    slot = (flat > 0).nonzero().view(-1)
-    box = flat.take(slot) - 1
-    points = geometry.take_columns(batch.pyramid.priors.centres, slot % batch.pyramid.total)
-    # The roles are swapped here: priors compete for a box.
-    central = Claims(box, slot, geometry.centerness(points, geometry.sides_at(boxes, box)))
-    lead = settle_claims(central, len(boxes), -1)[0] - 1
-    is_lead = torch.zeros_like(flat, dtype=torch.bool).index_fill_(0, lead[lead >= 0], True)
+def give_leads(batch: Batch, assigned: Tensor) -> Tensor:
+    """Make the leads positive in the assignment (B, P), and return which priors they are."""
+    gt_bboxes = batch.gt.bboxes
+    flat_assigned = assigned.view(-1)
+    is_lead = torch.zeros_like(flat_assigned, dtype=torch.bool)
 
-    has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
-    waiting = ((lead < 0) & has_area).nonzero().view(-1)
-    if not len(waiting):
-        return is_lead.view_as(owner)
-    claims = _wishes(batch, waiting)
-    while len((claims := claims.only(~is_lead.take(claims.prior))).box):
-        # Each box asks for its best free prior, and each prior goes to the best box that asks.
-        choice, quality = settle_claims(
-            Claims(claims.box, claims.prior, claims.quality), len(boxes), -torch.inf
-        )
-        asking = choice.nonzero().view(-1)
-        asked = Claims(choice[asking] - 1, asking, quality[asking])
-        winner = settle_claims(asked, len(flat), -torch.inf)[0]
-        won = asked.only(winner.take(asked.prior) == asked.box + 1)
-        flat[won.prior], is_lead[won.prior] = won.box + 1, True
-        claims = claims.only(~torch.isin(claims.box, won.box))
-    return is_lead.view_as(owner)
+    pos_inds = mask_to_inds(flat_assigned >= FIRST_GT)
+    gt_inds = flat_assigned.take(pos_inds) - FIRST_GT
+    points = take_columns(batch.pyramid.priors.centers, pos_inds % batch.pyramid.num_priors)
+    positives = Claims(pos_inds, gt_inds, centerness(points, sides_at(gt_bboxes, gt_inds)))
+    leads = _best_claim_of_each_gt(positives, len(gt_bboxes))
+    is_lead.index_fill_(0, leads.prior_inds, True)
+
+    has_area = (gt_bboxes[:, 2:] > gt_bboxes[:, :2]).all(1)
+    waiting_inds = mask_to_inds(has_area.index_fill_(0, leads.gt_inds, False))
+    if not len(waiting_inds):
+        return is_lead.view_as(assigned)
+
+    # In rounds: each box asks for its best free prior, and each prior goes to the best that asks.
+    claims = _nearby_claims(batch, waiting_inds)
+    claims = claims.select(~is_lead.take(claims.prior_inds))
+    while len(claims.gt_inds):
+        requests = _best_claim_of_each_gt(claims, len(gt_bboxes))
+        winners, _ = settle_claims(requests, len(flat_assigned))
+        granted = requests.select(winners.take(requests.prior_inds) == requests.gt_inds + FIRST_GT)
+        flat_assigned[granted.prior_inds] = granted.gt_inds + FIRST_GT
+        is_lead[granted.prior_inds] = True
+        is_settled = is_lead.take(claims.prior_inds) | torch.isin(claims.gt_inds, granted.gt_inds)
+        claims = claims.select(~is_settled)
+    return is_lead.view_as(assigned)
 
 
-def _wishes(batch: Batch, waiting: Tensor) -> Claims:
-    """The priors near each waiting box, rated by IoU less the squared distance in prior sizes."""
-    priors, boxes = batch.pyramid.priors, batch.truth.bboxes[waiting]
-    middle = geometry.box_centers(geometry.to_sides(boxes))
-    barriers = None if batch.floor is None else Barriers(batch.floor, batch.truth.img_inds[waiting])
-    near = nearest_priors(priors, middle, CELLS * batch.pyramid.anchors, barriers)
-    sides = geometry.sides_at(priors.boxes, near.prior)
-    distance = (
-        (geometry.take_columns(priors.centres, near.prior) - middle[..., None]).square().sum(0)
+def _best_claim_of_each_gt(claims: Claims, num_gts: int) -> Claims:
+    """``settle_claims`` with the roles swapped: priors compete for a box."""
+    swapped = Claims(prior_inds=claims.gt_inds, gt_inds=claims.prior_inds, scores=claims.scores)
+    chosen, scores = settle_claims(swapped, num_gts)
+    gt_inds = mask_to_inds(chosen != NEGATIVE)
+    return Claims(chosen.take(gt_inds) - FIRST_GT, gt_inds, scores.take(gt_inds))
+
+
+def _nearby_claims(batch: Batch, gt_inds: Tensor) -> Claims:
+    """The priors near these boxes, rated by IoU less the squared distance in prior sizes."""
+    gt = batch.gt
+    topk = NEARBY_CELLS * batch.pyramid.num_base_priors
+    nearby = find_candidates(
+        batch.pyramid.priors, gt.bboxes[gt_inds], topk, batch.masks, gt.img_inds[gt_inds]
     )
+    distances = (box_centers(nearby.prior_sides) - box_centers(nearby.gt_sides)).square().sum(0)
     # Dividing by the finest prior's area keeps a coarse level from winning by its size alone.
-    quality = geometry.iou(sides, boxes.T[..., None]) - distance / geometry.box_area(sides[..., :1])
-    box = waiting[:, None].expand_as(near.prior)
-    claims = Claims(near.prior.flatten(), box.flatten(), quality.flatten())
-    return batch.usable([claims if near.real is None else claims.only(near.real.flatten())])
+    scores = nearby.overlaps - distances / box_area(nearby.prior_sides[..., :1])
+    claimants = gt_inds[:, None].expand_as(scores)
+    claims = Claims(nearby.neighbors.prior_inds.flatten(), claimants.flatten(), scores.flatten())
+    if nearby.neighbors.is_usable is not None:
+        claims = claims.select(nearby.neighbors.is_usable)
+    return batch.flatten(claims)

@@ -1,172 +1,199 @@
-"""The rules that choose positives, each for a whole batch and without a priors x boxes matrix."""
+"""The rules that choose positives, each for a whole batch and without a priors x boxes matrix.
 
-from collections.abc import Sequence
+Each rule lets the boxes claim priors, and then settles the claims.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional import boxes as geometry
-from mmdet_ext.functional.assign.atss import Claims, claim_positives, settle_claims
-from mmdet_ext.functional.assign.nearest import LAST, NEVER, Barriers, nearest_priors
+from mmdet_ext.functional.assign.atss import claim_positives, find_candidates
+from mmdet_ext.functional.assign.claims import FIRST_GT, IGNORED, NEGATIVE, Claims, settle_claims
+from mmdet_ext.functional.assign.priors import PriorMasks
 from mmdet_ext.functional.batch import BatchGT
+from mmdet_ext.functional.boxes import box_centers, depth_inside, iou, sides_at, take_columns
 from mmdet_ext.functional.dense.pyramid import Pyramid
 
-ROUNDING = 1e-3  # the share by which a bound on an IoU is eased, so that it holds in fp32
+ROUNDING = 1e-3  # the share by which a bound is eased, so that it holds in fp32
+FCOS_RANGES = ((-1, 64), (64, 128), (128, 256), (256, 512), (512, 1e8))
 
 
 class Batch(NamedTuple):
-    """What a rule works on. There is at least one box."""
+    """What a rule works on."""
 
     pyramid: Pyramid
-    truth: BatchGT
-    images: int
-    floor: Tensor | None  # (B, P) 0 if usable, LAST in an ignore region, NEVER off the image
+    gt: BatchGT
+    num_imgs: int
+    masks: PriorMasks
 
-    @property
-    def barriers(self) -> Barriers | None:
-        return None if self.floor is None else Barriers(self.floor, self.truth.img_inds)
+    def flatten(self, claims: Claims) -> Claims:
+        """The claims with their priors numbered through the batch, as in a flat (B, P) tensor."""
+        img_inds = self.gt.img_inds.take(claims.gt_inds)
+        flat_inds = claims.prior_inds.add(img_inds, alpha=self.pyramid.num_priors)
+        return claims._replace(prior_inds=flat_inds)
 
-    def slot(self, prior: Tensor, box: Tensor) -> Tensor:
-        """Where an owner keeps these priors, in the images of these boxes."""
-        return self.truth.img_inds.take(box) * self.pyramid.total + prior
+    def usable(self, flat_claims: Claims) -> Claims:
+        """The claims on priors that are valid and not ignored."""
+        is_usable = self.masks.usable()
+        if is_usable is None:
+            return flat_claims
+        return flat_claims.select(is_usable.take(flat_claims.prior_inds))
 
-    def usable(self, claims: Sequence[Claims]) -> Claims:
-        """The claims on usable priors, with slots in place of priors."""
-        prior, box, quality = map(torch.cat, zip(*claims, strict=True)) if claims[1:] else claims[0]
-        joined = Claims(self.slot(prior, box), box, quality)
-        return joined if self.floor is None else joined.only(self.floor.take(joined.prior) == 0)
-
-    def settle(self, claims: Claims) -> tuple[Tensor, Tensor]:
-        """The owner, and the best quality of each prior, from claims on slots."""
-        owner, best = settle_claims(claims, self.images * self.pyramid.total, -torch.inf)
-        return owner.view(self.images, -1), best.view(self.images, -1)
+    def settle(self, flat_claims: Claims) -> tuple[Tensor, Tensor]:
+        """The assignment (B, P), and each prior's best score."""
+        assigned, scores = settle_claims(flat_claims, self.num_imgs * self.pyramid.num_priors)
+        return assigned.view(self.num_imgs, -1), scores.view(self.num_imgs, -1)
 
 
-class Selection(Protocol):
-    def __call__(self, batch: Batch) -> Tensor:
-        """The owner (B, P)."""
+Selection = Callable[[Batch], Tensor]  # from a batch with at least one box to its assignment (B, P)
 
 
 @dataclass(frozen=True)
 class AdaptiveSelection:
-    """ATSS."""
+    """ATSS's rule.
+
+    Args:
+        topk: Candidates per level.
+    """
 
     topk: int
 
     def __call__(self, batch: Batch) -> Tensor:
-        priors, boxes = batch.pyramid.priors, batch.truth.bboxes
-        candidates = nearest_priors(
-            priors, geometry.box_centers(geometry.to_sides(boxes)), self.topk, batch.barriers
+        candidates = find_candidates(
+            batch.pyramid.priors, batch.gt.bboxes, self.topk, batch.masks, batch.gt.img_inds
         )
-        sides = boxes.T.contiguous()[..., None]
-        near = geometry.sides_at(priors.boxes, candidates.prior)
-        claims = claim_positives(candidates, near, sides, geometry.iou(near, sides))
-        return batch.settle(batch.usable([claims]))[0]
+        assigned, _ = batch.settle(batch.flatten(claim_positives(candidates)))
+        return assigned
 
 
 @dataclass(frozen=True)
 class SpatialScaleSelection:
-    """FCOS's: inside the box, with the furthest side in the level's range; the smallest box wins.
+    """FCOS's rule, registered as ``SpatialScaleAssigner``.
 
-    With ``centre_radius``, only locations within that many strides of the box's centre count.
+    A prior is positive if its center is in the box, and its distance to the box's furthest side is
+    in the range of its level. Among several boxes the smallest wins.
+
+    Args:
+        regress_ranges: The least and the largest such distance of each level, in pixels.
+        centre_radius: If set, only priors within that many strides of the box's center count.
     """
 
-    regress_ranges: Sequence[tuple[float, float]] = (
-        (-1, 64),
-        (64, 128),
-        (128, 256),
-        (256, 512),
-        (512, 1e8),
-    )
+    regress_ranges: Sequence[tuple[float, float]] = FCOS_RANGES
     centre_radius: float | None = None
 
     def __call__(self, batch: Batch) -> Tensor:
-        pyramid, boxes = batch.pyramid, batch.truth.bboxes
-        ranges, size = boxes.new_tensor(self.regress_ranges), boxes[:, 2:] - boxes[:, :2]
-        longest = size.amax(1, keepdim=True)
-        may_fit = (longest >= ranges[:, 0]) & (longest <= 2 * (1 + ROUNDING) * ranges[:, 1])
-        box, level = may_fit.nonzero().unbind(1)
-        low, high = boxes.index_select(0, box).chunk(2, 1)
-        inner = low, high
+        pyramid = batch.pyramid
+        gt_bboxes = batch.gt.bboxes
+        gt_sizes = gt_bboxes[:, 2:] - gt_bboxes[:, :2]
+        ranges = gt_bboxes.new_tensor(self.regress_ranges)
+
+        # The furthest side is between half the box's longer side and all of it away. That leaves
+        # R pairs of a box and a level.
+        longer = gt_sizes.amax(1, keepdim=True)
+        may_fit = (longer >= ranges[:, 0]) & (longer <= 2 * (1 + ROUNDING) * ranges[:, 1])
+        gt_inds, level_inds = may_fit.nonzero().unbind(1)
+        top_left, bottom_right = gt_bboxes.index_select(0, gt_inds).chunk(2, 1)
+        min_dist, max_dist = ranges.index_select(0, level_inds).chunk(2, 1)
+
+        # The region in which a positive's center must lie.
+        region_tl = top_left
+        region_br = bottom_right
         if self.centre_radius is not None:
-            middle, reach = (low + high) / 2, pyramid.stride[level] * self.centre_radius
-            inner = low.maximum(middle - reach), high.minimum(middle + reach)
-        nearest, furthest = ranges.index_select(0, level).chunk(2, 1)
-        rectangles = inner[0].maximum(high - furthest), inner[1].minimum(low + furthest)
-        table = torch.cat([low, high, *inner, nearest, furthest], 1).T.contiguous()
-        smallness, claims = -size.prod(1), []
-        for row, prior in pyramid.cells_between(level, *rectangles):
-            first, last, within, least, most = geometry.take_columns(table, row).split(
-                [2, 2, 4, 1, 1]
-            )
-            point = geometry.take_columns(pyramid.priors.centres, prior)
-            distance = torch.maximum(point - first, last - point).amax(0)
-            fits = ((distance >= least) & (distance <= most)).view(-1)
-            fits &= geometry.depth_inside(point, within) > 0
-            whose = box.take(row)
-            claims.append(Claims(prior, whose, smallness.take(whose)).only(fits))
-        return batch.settle(batch.usable(claims))[0]
+            centers = (top_left + bottom_right) / 2
+            radius = pyramid.strides[level_inds] * self.centre_radius
+            region_tl = top_left.maximum(centers - radius)
+            region_br = bottom_right.minimum(centers + radius)
+
+        # Only cells in that region, and within max_dist of every side, are looked at.
+        search_tl = region_tl.maximum(bottom_right - max_dist)
+        search_br = region_br.minimum(top_left + max_dist)
+        columns = [top_left, bottom_right, region_tl, region_br, min_dist, max_dist]
+        pair_table = torch.cat(columns, 1).T.contiguous()  # (10, R), for one gather
+        smallness = -gt_sizes.prod(1)
+        claims = []
+        for pair_inds, prior_inds in pyramid.cells_between(level_inds, search_tl, search_br):
+            tl, br, region, low, high = take_columns(pair_table, pair_inds).split([2, 2, 4, 1, 1])
+            points = take_columns(pyramid.priors.centers, prior_inds)
+            furthest = torch.maximum(points - tl, br - points).amax(0)
+            in_range = ((furthest >= low) & (furthest <= high)).view(-1)
+            is_pos = in_range & (depth_inside(points, region) > 0)
+            claimants = gt_inds.take(pair_inds)
+            claims.append(Claims(prior_inds, claimants, smallness.take(claimants)).select(is_pos))
+        assigned, _ = batch.settle(batch.usable(batch.flatten(Claims.concat(claims))))
+        return assigned
 
 
 @dataclass(frozen=True)
 class IoUSelection:
-    """RetinaNet's: positive from one IoU on, background below another, and ignored between.
+    """RetinaNet's rule, as mmdet's ``MaxIoUAssigner`` has it.
 
-    A box also keeps its best priors if their IoU is at least ``best_from``; the last box wins.
+    Args:
+        pos_iou_thr: A prior is positive from this IoU on.
+        neg_iou_thr: It is negative below this one, and ignored between the two.
+        min_pos_iou: If set, a box also keeps its best priors if their IoU is at least this.
+            Among several such boxes the last wins.
     """
 
-    positive_from: float
-    negative_below: float
-    best_from: float | None
+    pos_iou_thr: float
+    neg_iou_thr: float
+    min_pos_iou: float | None
 
     def __call__(self, batch: Batch) -> Tensor:
-        claims = batch.usable(self._overlaps(batch))
-        owner, best = batch.settle(claims)
-        is_positive = best >= self.positive_from
-        owner.mul_(is_positive).masked_fill_(~is_positive & (best >= self.negative_below), -1)
-        if self.best_from is not None:
-            top = claims.quality.new_zeros(len(batch.truth.bboxes))
-            top.scatter_reduce_(0, claims.box, claims.quality, "amax")
-            kept = claims.only(claims.quality >= top.clamp_min_(self.best_from).take(claims.box))
-            owner.view(-1).scatter_reduce_(0, kept.prior, kept.box + 1, "amax", include_self=False)
-        return owner
-
-    def _overlaps(self, batch: Batch) -> list[Claims]:
-        """Every pair with an IoU that can matter: over a threshold, or its box's best."""
-        pyramid, boxes = batch.pyramid, batch.truth.bboxes
-        sides, middle = boxes.T.contiguous(), geometry.box_centers(geometry.to_sides(boxes)).T
-
-        # Each shape of anchor overlaps a box most in the nearest cell.
-        shapes = torch.arange(pyramid.anchors, device=boxes.device)
-        nearest = pyramid.nearest_cells(middle)[..., None] + shapes  # (G, L, A)
-        most = geometry.iou(
-            geometry.sides_at(pyramid.priors.boxes, nearest), sides[..., None, None]
-        )
-        reached = most
-        if batch.floor is not None:
-            reached = most * (batch.floor[batch.truth.img_inds[:, None, None], nearest] == 0)
-        threshold = min(self.positive_from, self.negative_below)
-        least = reached.amax((1, 2)).clamp_max_(threshold).mul_(1 - ROUNDING)
-        box, level, shape = (most > least[:, None, None]).nonzero().unbind(1)
-
-        # That IoU needs a shared area, and so an overlap on each axis, which bounds the distance.
-        anchor = pyramid.first_cell[level, shape]
-        size, anchor_size = (boxes[:, 2:] - boxes[:, :2])[box], anchor[:, 2:] - anchor[:, :2]
-        shared = (least / (1 + least))[box] * (size.prod(1) + anchor_size.prod(1))
-        reach = (size + anchor_size) / 2 - shared[:, None] / size.minimum(anchor_size).flip(1)
-        claims = []
-        for row, cell in pyramid.cells_between(level, middle[box] - reach, middle[box] + reach):
-            prior, whose = cell + shape.take(row), box.take(row)
-            overlap = geometry.iou(
-                geometry.sides_at(pyramid.priors.boxes, prior), geometry.take_columns(sides, whose)
+        claims = batch.usable(batch.flatten(self._overlapping_pairs(batch)))
+        assigned, max_overlaps = batch.settle(claims)
+        not_pos = max_overlaps < self.pos_iou_thr
+        assigned.masked_fill_(not_pos, NEGATIVE)
+        assigned.masked_fill_(not_pos & (max_overlaps >= self.neg_iou_thr), IGNORED)
+        if self.min_pos_iou is not None:
+            gt_max_overlaps = claims.scores.new_full(batch.gt.labels.shape, self.min_pos_iou)
+            gt_max_overlaps.scatter_reduce_(0, claims.gt_inds, claims.scores, "amax")
+            best = claims.select(claims.scores >= gt_max_overlaps.take(claims.gt_inds))
+            assigned.view(-1).scatter_reduce_(
+                0, best.prior_inds, best.gt_inds + FIRST_GT, "amax", include_self=False
             )
-            claims.append(Claims(prior, whose, overlap).only(overlap > least.take(whose)))
-        return claims
+        return assigned
 
+    def _overlapping_pairs(self, batch: Batch) -> Claims:
+        """Every pair with an IoU that can matter: over a threshold, or its box's best."""
+        pyramid = batch.pyramid
+        gt_bboxes = batch.gt.bboxes
+        gt_sides = gt_bboxes.T.contiguous()
+        gt_centers = box_centers(gt_sides).T
 
-def floor_of(valid: Tensor | None, ignored: Tensor | None) -> Tensor | None:
-    """``Batch.floor`` from which priors (B, P) are on the image, and which in ignore regions."""
-    floor = None if ignored is None else ignored * LAST
-    return floor if valid is None else torch.where(valid, 0.0 if floor is None else floor, NEVER)
+        # Each base anchor overlaps a box most in the nearest cell.
+        all_base_inds = torch.arange(pyramid.num_base_priors, device=gt_bboxes.device)
+        nearest = pyramid.nearest_cells(gt_centers)[..., None] + all_base_inds  # (G, L, A)
+        max_ious = iou(sides_at(pyramid.priors.bboxes, nearest), gt_sides[..., None, None])
+
+        # So the box's best IoU is at least the best of those that it may use.
+        usable_ious = max_ious
+        is_usable = batch.masks.usable()
+        if is_usable is not None:
+            usable_ious = max_ious * is_usable[batch.gt.img_inds[:, None, None], nearest]
+        lowest_thr = min(self.pos_iou_thr, self.neg_iou_thr)
+        min_ious = usable_ious.amax((1, 2)).clamp_max_(lowest_thr).mul_(1 - ROUNDING)  # (G,)
+        gt_inds, level_inds, base_inds = (max_ious > min_ious[:, None, None]).nonzero().unbind(1)
+
+        # That IoU needs a shared area, and so an overlap on each axis, which bounds the distance
+        # between the two centers.
+        anchors = pyramid.base_anchors[level_inds, base_inds]
+        anchor_sizes = anchors[:, 2:] - anchors[:, :2]
+        gt_sizes = (gt_bboxes[:, 2:] - gt_bboxes[:, :2])[gt_inds]
+        min_area = (min_ious / (1 + min_ious))[gt_inds] * (gt_sizes.prod(1) + anchor_sizes.prod(1))
+        min_overlap = min_area[:, None] / gt_sizes.minimum(anchor_sizes).flip(1)
+        reach = (gt_sizes + anchor_sizes) / 2 - min_overlap
+        centers = gt_centers[gt_inds]
+
+        claims = []
+        for rows, cells in pyramid.cells_between(level_inds, centers - reach, centers + reach):
+            prior_inds = cells + base_inds.take(rows)
+            claimants = gt_inds.take(rows)
+            prior_sides = sides_at(pyramid.priors.bboxes, prior_inds)
+            ious = iou(prior_sides, take_columns(gt_sides, claimants))
+            claims.append(
+                Claims(prior_inds, claimants, ious).select(ious > min_ious.take(claimants))
+            )
+        return Claims.concat(claims)

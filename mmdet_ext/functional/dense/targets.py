@@ -1,87 +1,130 @@
-"""From a batch's boxes to the list of positives."""
+"""From a batch's boxes to its training targets: a list of the positives, and a mask."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional import boxes as geometry
 from mmdet_ext.functional.assign.atss import MIN_DEPTH
+from mmdet_ext.functional.assign.claims import FIRST_GT, IGNORED, NEGATIVE
+from mmdet_ext.functional.assign.priors import PriorMasks
 from mmdet_ext.functional.batch import BatchGT
+from mmdet_ext.functional.boxes import (
+    centerness,
+    depth_inside,
+    max_iof,
+    points_in_regions,
+    take_columns,
+)
 from mmdet_ext.functional.dense.every_box import LEAD_CENTERNESS, give_leads
 from mmdet_ext.functional.dense.pyramid import Pyramid
-from mmdet_ext.functional.dense.selection import Batch, Selection, floor_of
+from mmdet_ext.functional.dense.selection import Batch, Selection
 
 
 class Positives(NamedTuple):
-    """Each (M, ...), in the order of their priors."""
+    """The M positive priors of a batch, ordered by prior and so by level."""
 
-    image: Tensor
-    prior: Tensor
-    box: Tensor  # in the batch's list
-    centerness: Tensor
+    img_inds: Tensor  # (M,)
+    prior_inds: Tensor  # (M,)
+    level_inds: Tensor  # (M,)
+    gt_inds: Tensor  # (M,) into the batch's list of boxes
+    gt_bboxes: Tensor  # (M, 4)
+    labels: Tensor  # (M,)
+    centerness: Tensor  # (M,)
 
 
 class Targets(NamedTuple):
+    """What the losses of a dense head need."""
+
+    pyramid: Pyramid
     positives: Positives
-    taught: Tensor  # (B, P) the priors that are positive or background
+    is_sampled: Tensor  # (B, P) True for positives and negatives, False for ignored priors
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """A selection rule, and what is done round it."""
+@torch.no_grad()
+def assign_targets(
+    selection: Selection,
+    pyramid: Pyramid,
+    gt: BatchGT,
+    num_imgs: int,
+    *,
+    valid: Tensor | None = None,
+    ignore_regions: Sequence[Tensor] = (),
+    ignore_iof_thr: float = -1,
+    ignore_crowds: bool = False,
+    in_gt_box: bool = False,
+    positive_for_every_box: bool = False,
+) -> Targets:
+    """Apply a selection rule to a batch.
 
-    selection: Selection
-    ignore_iof_thr: float = -1
-    in_gt_box: bool = False
-    ignore_crowds: bool = False
-    positive_for_every_box: bool = False
+    Args:
+        selection: The rule.
+        pyramid: The priors, which all images share.
+        gt: The batch's boxes.
+        num_imgs: B.
+        valid: (B, P) the priors that count; None if all do.
+        ignore_regions: (r, 4) for each image, or empty.
+        ignore_iof_thr: If above 0, ignore priors of which a region covers more than this share.
+        ignore_crowds: Ignore negatives whose center is in a region.
+        in_gt_box: Ignore positives whose center is outside their box.
+        positive_for_every_box: Give each box a lead prior; see ``every_box.py``.
 
-    @torch.no_grad()
-    def __call__(
-        self,
-        pyramid: Pyramid,
-        truth: BatchGT,
-        images: int,
-        valid: Tensor | None = None,
-        crowds: Sequence[Tensor] = (),
-    ) -> Targets:
-        """``valid`` (B, P) marks the priors that count; ``crowds`` are each image's, or none."""
-        priors, ignored = pyramid.priors, None
-        if crowds and self.ignore_iof_thr > 0:
-            shares = [geometry.max_iof(priors.boxes, regions) for regions in crowds]
-            ignored = torch.stack(shares) > self.ignore_iof_thr
-        batch = Batch(pyramid, truth, images, floor_of(valid, ignored))
-        owner, is_lead = pyramid.start.new_zeros(images, pyramid.total), None
-        if len(truth.bboxes):
-            owner = self.selection(batch)
-            if self.in_gt_box:
-                image, prior, _, points, sides = _positives(batch, owner)
-                outside = geometry.depth_inside(points, sides) <= MIN_DEPTH
-                owner[image[outside], prior[outside]] = -1
-            if self.positive_for_every_box:
-                is_lead = give_leads(batch, owner)
+    Returns:
+        The targets.
+    """
+    priors = pyramid.priors
+    ignored = None
+    if ignore_regions and ignore_iof_thr > 0:
+        iofs = torch.stack([max_iof(priors.bboxes, regions) for regions in ignore_regions])
+        ignored = iofs > ignore_iof_thr
+    batch = Batch(pyramid, gt, num_imgs, PriorMasks(valid, ignored))
 
-        taught = owner >= 0 if batch.floor is None else (owner >= 0) & (batch.floor == 0)
-        if crowds and self.ignore_crowds:
-            crowded = torch.stack(
-                [geometry.points_in_regions(priors.centres, some) for some in crowds]
-            )
-            taught &= (owner > 0) | ~crowded
-        image, prior, box, points, sides = _positives(batch, owner)
-        centerness = geometry.centerness(points, sides)
-        if is_lead is not None:
-            centerness = centerness.maximum(is_lead[image, prior] * LEAD_CENTERNESS)
-        return Targets(Positives(image, prior, box, centerness), taught)
+    is_lead = None
+    if len(gt.bboxes):
+        assigned = selection(batch)
+        if in_gt_box:
+            _ignore_positives_outside(batch, assigned)
+        if positive_for_every_box:
+            is_lead = give_leads(batch, assigned)
+    else:
+        assigned = gt.labels.new_full((num_imgs, pyramid.num_priors), NEGATIVE)
+
+    is_sampled = assigned != IGNORED
+    is_usable = batch.masks.usable()
+    if is_usable is not None:
+        is_sampled &= is_usable
+    if ignore_regions and ignore_crowds:
+        in_crowd = [points_in_regions(priors.centers, regions) for regions in ignore_regions]
+        is_sampled &= (assigned >= FIRST_GT) | ~torch.stack(in_crowd)
+
+    positives = _list_positives(batch, assigned)
+    if is_lead is not None:
+        least = is_lead[positives.img_inds, positives.prior_inds] * LEAD_CENTERNESS
+        positives.centerness.clamp_min_(least)
+    return Targets(pyramid, positives, is_sampled)
 
 
-def _positives(batch: Batch, owner: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The image, prior and box of each positive, with its centre (2, M) and the box's sides."""
-    image, prior = (owner > 0).nonzero().unbind(1)
-    prior, order = prior.sort(stable=True)
-    image = image[order]
-    box = owner[image, prior] - 1
-    points = geometry.take_columns(batch.pyramid.priors.centres, prior)
-    return image, prior, box, points, geometry.sides_at(batch.truth.bboxes, box)
+def _list_positives(batch: Batch, assigned: Tensor) -> Positives:
+    img_inds, prior_inds = (assigned >= FIRST_GT).nonzero().unbind(1)
+    prior_inds, order = prior_inds.sort(stable=True)
+    img_inds = img_inds.take(order)
+    gt_inds = assigned[img_inds, prior_inds] - FIRST_GT
+    gt_bboxes = batch.gt.bboxes.index_select(0, gt_inds)
+    points = take_columns(batch.pyramid.priors.centers, prior_inds)
+    return Positives(
+        img_inds=img_inds,
+        prior_inds=prior_inds,
+        level_inds=batch.pyramid.level_of(prior_inds),
+        gt_inds=gt_inds,
+        gt_bboxes=gt_bboxes,
+        labels=batch.gt.labels.take(gt_inds),
+        centerness=centerness(points, gt_bboxes.T.contiguous()),
+    )
+
+
+def _ignore_positives_outside(batch: Batch, assigned: Tensor) -> None:
+    pos = _list_positives(batch, assigned)
+    points = take_columns(batch.pyramid.priors.centers, pos.prior_inds)
+    is_outside = depth_inside(points, pos.gt_bboxes.T) <= MIN_DEPTH
+    assigned[pos.img_inds[is_outside], pos.prior_inds[is_outside]] = IGNORED

@@ -1,244 +1,187 @@
-"""Loss and prediction for the three dense heads. What the core does not cover goes to stock."""
+"""The steps that the dense heads share. Each head composes its own ``loss_by_feat`` of them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import torch
-from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
-from mmdet.models.task_modules import PseudoSampler
-from mmdet.utils import reduce_mean
-from mmengine.structures import InstanceData
+from mmdet.models.task_modules import AnchorGenerator
+from mmdet.utils import InstanceList, OptConfigType, OptInstanceList
 from torch import Tensor
 
-from mmdet_ext.functional.dense import maps
-from mmdet_ext.functional.dense.pyramid import Places, Pyramid
-from mmdet_ext.functional.dense.regression import Regression
-from mmdet_ext.functional.dense.targets import Positives, Sampling, Targets
-from mmdet_ext.functional.detections import Detections
+from mmdet_ext.functional.dense.entries import best_entries
+from mmdet_ext.functional.dense.maps import read_priors
+from mmdet_ext.functional.dense.pyramid import Pyramid
+from mmdet_ext.functional.dense.regression import PointRegression, Regression, SignedPointRegression
+from mmdet_ext.functional.dense.selection import Selection
+from mmdet_ext.functional.dense.targets import Targets, assign_targets
 from mmdet_ext.models.dense import parts
-from mmdet_ext.models.dense.decoding import finish
+from mmdet_ext.models.dense.checks import check_choices
+from mmdet_ext.models.dense.decoding import decode_entries, post_process
+from mmdet_ext.models.dense.fallback import StockFallback
+from mmdet_ext.models.dense.priors import as_anchor_generator, build_pyramid, valid_priors
 from mmdet_ext.models.unpack import concat_gt, ignore_regions
 from mmdet_ext.models.whole_weights import WholeWeights
 
-Levels = Sequence[Tensor]
-OPTIONS = ("in_gt_box", "ignore_crowds", "positive_for_every_box")
 
+class DenseCore(WholeWeights, StockFallback):
+    """Goes before a stock head among the bases. That head supplies the layers and components."""
 
-class Conventions(NamedTuple):
-    """The small ways in which stock's three heads differ."""
+    translations = (*StockFallback.translations, "anchors", "regression", "selection")
 
-    one_per_image: bool  # an image without positives counts as one in the normaliser
-    across_processes: bool  # the normalisers are averaged over the processes
-    least_box_weight: float  # the floor of the box loss's normaliser
-    skips_padding: bool  # priors in a batch's padding are left out
-
-
-class DenseCore(WholeWeights, BaseDenseHead):
-    """Goes before a stock head among the bases, which supplies the layers and components.
-
-    Args that it adds to each head:
-        in_gt_box: Ignore positives whose centre is outside their box.
-        ignore_crowds: Ignore background priors whose centre is in an ignore region.
-        positive_for_every_box: See ``functional/dense/every_box.py``.
-    """
-
-    conventions: Conventions
-    outputs = 3  # scores, boxes and centerness
-    assigner: Any = None
-    norm_on_bbox = True  # distances from a point are predicted in strides
-
-    def __init__(
-        self,
-        *args: Any,
-        in_gt_box: bool = False,
-        ignore_crowds: bool = False,
-        positive_for_every_box: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.in_gt_box, self.ignore_crowds = in_gt_box, ignore_crowds
+    def set_up(self, in_gt_box: bool, ignore_crowds: bool, positive_for_every_box: bool) -> None:
+        """End ``__init__``: take the options that stock lacks, and check the components."""
+        self.in_gt_box = in_gt_box
+        self.ignore_crowds = ignore_crowds
         self.positive_for_every_box = positive_for_every_box
+        check_choices(self)
+        self.loss_falls_back()
+
+    def choices_beyond_stock(self) -> list[str]:
+        options = ("in_gt_box", "ignore_crowds", "positive_for_every_box")
+        return [option for option in options if getattr(self, option)]
+
+    @cached_property
+    def anchors(self) -> AnchorGenerator:
+        """The generator of the priors as boxes, also where they are points."""
+        return as_anchor_generator(self.prior_generator)
+
+    @cached_property
+    def regression(self) -> Regression:
+        return parts.regression_of(self.bbox_coder, signed=self.positive_for_every_box)
+
+    @cached_property
+    def selection(self) -> Selection:
+        if self.assigner is None:
+            raise ValueError(f"{type(self).__name__} cannot train without train_cfg.assigner.")
+        return parts.selection_of(self.assigner)
 
     @property
     def signed_distances(self) -> bool:
         """Whether the box layer's outputs mean signed distances, which stock's never do."""
-        return getattr(self.regression(), "signed", False)
+        return isinstance(self.regression, SignedPointRegression)
 
-    def regression(self) -> Regression | None:
-        in_strides = self.training and (self.norm_on_bbox or self.positive_for_every_box)
-        return parts.regression_of(self.bbox_coder, in_strides, self.positive_for_every_box)
+    @property
+    def bbox_preds_in_strides(self) -> bool:
+        """As in mmdet's FCOS, ``forward`` gives distances in strides only while training."""
+        return self.training and isinstance(self.regression, PointRegression)
 
-    def uncovered(self) -> str | None:
-        """The first component for which training must take stock's path."""
-        sampler = getattr(self, "sampler", None)
-        covered = {
-            self.prior_generator: parts.lattice_of(self.prior_generator),
-            self.bbox_coder: self.regression(),
-            self.loss_bbox: parts.is_plain_box_loss(self.loss_bbox),
-            self.loss_cls: not getattr(self.loss_cls, "custom_accuracy", False),
-            sampler: sampler is None or type(sampler) is PseudoSampler,
-        }
-        if self.assigner is not None and parts.selection_of(self.assigner) is None:
-            return f"this {type(self.assigner).__name__}"
-        return next((f"this {type(c).__name__}" for c, part in covered.items() if not part), None)
+    def strides_to_pixels(self, distances: Sequence[Tensor]) -> list[Tensor]:
+        levels = zip(distances, self.prior_generator.strides, strict=True)
+        return [level * stride for level, (stride, _) in levels]
 
-    def predicts_on_core(self) -> bool:
-        sigmoid = self.use_sigmoid_cls and not getattr(self.loss_cls, "custom_cls_channels", False)
-        return bool(self.regression() and sigmoid and parts.lattice_of(self.prior_generator))
+    def pyramid(self, featmaps: Sequence[Tensor]) -> Pyramid:
+        """The priors of maps (B, ., H, W), one for each level."""
+        featmap_sizes = tuple(featmap.shape[2:] for featmap in featmaps)
+        return build_pyramid(self.anchors, featmap_sizes, featmaps[0].device)
 
-    def beyond_stock(self) -> dict[str, Any]:
-        """The choices that stock's path would not honour, and whether each is made."""
-        spatial = isinstance(self.assigner, parts.SpatialScaleSelection)
-        chosen = {"SpatialScaleAssigner": spatial and self.conventions.skips_padding}
-        return chosen | {option: getattr(self, option) for option in OPTIONS}
+    def valid_priors(self, pyramid: Pyramid, batch_img_metas: Sequence[dict]) -> Tensor | None:
+        """Which priors (B, P) are trained; None if all."""
+        allowed_border = self.train_cfg.get("allowed_border", -1)
+        return valid_priors(self.anchors, pyramid, batch_img_metas, allowed_border)
 
-    def pyramid(self, levels: Levels) -> Pyramid:
-        sizes = tuple(level.shape[2:] for level in levels)
-        return parts.pyramid_of(self.prior_generator, sizes, levels[0].device)
-
-    def _valid(self, pyramid: Pyramid, metas: Sequence[dict]) -> Tensor | None:
-        if not self.conventions.skips_padding:
-            return None
-        valid = pyramid.within([meta["pad_shape"] for meta in metas])
-        border = self.train_cfg.get("allowed_border", -1)
-        if border < 0:
-            return valid
-        x1, y1, x2, y2 = pyramid.priors.boxes.unbind(1)
-        height, width = x1.new_tensor([meta["img_shape"][:2] for meta in metas]).T[..., None]
-        inside = (x1.minimum(y1) >= -border) & (x2 < width + border) & (y2 < height + border)
-        inside = inside if valid is None else inside & valid
-        if not inside.any(1).all():
-            shapes = [meta["img_shape"] for meta in metas]
-            raise ValueError(
-                f"With allowed_border={border}, no anchor fits in one of the images {shapes}. "
-                "Set train_cfg.allowed_border=-1."
-            )
-        return inside
-
-    def sampling_rule(self) -> Sampling:
-        selection = parts.selection_of(self.assigner)
-        if selection is None:
-            raise ValueError(f"{type(self).__name__} cannot train without train_cfg.assigner.")
-        threshold = getattr(self.assigner, "ignore_iof_thr", -1)
-        return Sampling(selection, threshold, *(getattr(self, option) for option in OPTIONS))
-
-    def sample(
+    def assign(
         self,
-        pyramid: Pyramid,
-        batch_gt_instances: Sequence[InstanceData],
+        cls_scores: Sequence[Tensor],
+        batch_gt_instances: InstanceList,
         batch_img_metas: Sequence[dict],
-        batch_gt_instances_ignore: Sequence[InstanceData | None] | None = None,
-    ) -> tuple[Targets, Tensor, Tensor]:
-        """A batch's targets, with the box (M, 4) and the label of each positive."""
-        truths, metas, ignored = batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
-        sampling = self.sampling_rule()
-        truth = concat_gt(truths, metas, self.num_classes)
-        crowds = (
-            ignore_regions(ignored) if self.ignore_crowds or sampling.ignore_iof_thr > 0 else []
-        )
-        targets = sampling(pyramid, truth, len(truths), self._valid(pyramid, metas), crowds)
-        return targets, truth.bboxes[targets.positives.box], truth.labels[targets.positives.box]
+        batch_gt_instances_ignore: OptInstanceList = None,
+    ) -> Targets:
+        """Choose the positives of a whole batch, by the head's assigner and options.
 
-    def loss_by_feat(self, *arguments: Any, **named: Any) -> dict[str, Any]:
-        """Takes the head's outputs, then the batch as ``sample`` does, by position or by name."""
-        if self.uncovered():
-            return super().loss_by_feat(*arguments, **named)
-        if self.outputs == 2 < len(arguments):
-            arguments = (*arguments[:2], None, *arguments[2:])
-        return self._loss(*arguments, **named)
+        Args:
+            cls_scores: The maps (B, ., H, W) of each level, for their sizes and device.
+            batch_gt_instances: Each image's ``bboxes`` and ``labels``.
+            batch_img_metas: Each image's shapes.
+            batch_gt_instances_ignore: Each image's ignore regions.
 
-    def _loss(
-        self,
-        cls_scores: Levels,
-        bbox_preds: Levels,
-        centernesses: Levels | None = None,
-        *batch: Any,
-        **named: Any,
-    ) -> dict[str, Tensor]:
+        Returns:
+            The priors, the list of the M positives, and which priors (B, P) are not ignored.
+        """
         pyramid = self.pyramid(cls_scores)
-        targets, boxes, labels = self.sample(pyramid, *batch, **named)
-        positives = targets.positives
-        weight = positives.centerness if centernesses else torch.ones_like(positives.centerness)
-        count, box_weight = self._normalisers(positives, weight, len(cls_scores[0]))
-        where = pyramid.anchors, positives.image, positives.prior
-        code, places = maps.at_priors(bbox_preds, *where), pyramid.places(positives.prior)
-        losses = dict(
-            loss_cls=self._class_loss(cls_scores, pyramid, targets, labels, count),
-            loss_bbox=self._box_loss(code, places, boxes, weight)
-            / (box_weight if centernesses else count),
+        ignore_iof_thr = getattr(self.assigner, "ignore_iof_thr", -1)
+        uses_regions = self.ignore_crowds or ignore_iof_thr > 0
+        return assign_targets(
+            self.selection,
+            pyramid,
+            concat_gt(batch_gt_instances, batch_img_metas, self.num_classes),
+            num_imgs=len(batch_gt_instances),
+            valid=self.valid_priors(pyramid, batch_img_metas),
+            ignore_regions=ignore_regions(batch_gt_instances_ignore) if uses_regions else [],
+            ignore_iof_thr=ignore_iof_thr,
+            ignore_crowds=self.ignore_crowds,
+            in_gt_box=self.in_gt_box,
+            positive_for_every_box=self.positive_for_every_box,
         )
-        if centernesses:
-            logits = maps.at_priors(centernesses, *where)[:, 0]
-            losses["loss_centerness"] = self.loss_centerness(logits, weight, avg_factor=count)
-        return losses
 
-    def _normalisers(
-        self, positives: Positives, weight: Tensor, images: int
+    def regress_positives(
+        self, bbox_preds: Sequence[Tensor], targets: Targets
     ) -> tuple[Tensor, Tensor]:
-        number = len(weight)
-        if self.conventions.one_per_image:
-            number += images - len(positives.image.unique())
-        sums = torch.stack([weight.new_full((), number), weight.sum()])
-        count, box_weight = reduce_mean(sums) if self.conventions.across_processes else sums
-        return count.clamp_min(1), box_weight.clamp_min(self.conventions.least_box_weight)
+        """What ``loss_bbox`` compares.
 
-    def _class_loss(
-        self, levels: Levels, pyramid: Pyramid, targets: Targets, labels: Tensor, count: Tensor
-    ) -> Tensor:
-        loss, at = self.loss_cls, tuple(targets.positives[:2])
-        pos_weight = self.train_cfg.get("pos_weight", -1) if self.conventions.skips_padding else -1
-        if parts.is_plain_focal(loss) and (pos_weight <= 0 or pos_weight == 1):
-            weights = (1 - loss.alpha, loss.alpha)
-            total = maps.sigmoid_focal_loss(levels, pyramid, targets, labels, loss.gamma, weights)
-            return total * loss.loss_weight / count
-        # Any other loss gets a label and a weight for every prior, level by level as in stock.
-        dense = torch.full_like(targets.taught, self.num_classes, dtype=torch.long)
-        weight = targets.taught.float()
-        dense[at], weight[at] = labels, pos_weight if pos_weight > 0 else 1
-        split = (some.split(pyramid.priors.counts, 1) for some in (dense, weight))
-        rows = (maps.by_prior(level.float(), self.cls_out_channels) for level in levels)
-        each = zip(rows, *split, strict=True)
-        losses = [loss(*(part.flatten(0, 1) for part in lv), avg_factor=count) for lv in each]
-        return sum(losses[1:], losses[0])
+        Args:
+            bbox_preds: The maps (B, A * 4, H, W) of each level, as ``forward`` gives them.
+            targets: The result of ``assign``.
 
-    def _box_loss(self, code: Tensor, places: Places, boxes: Tensor, weight: Tensor) -> Tensor:
-        regression = self.regression()
-        assert regression is not None
-        if not len(code):
-            return code.sum()  # zero, with a gradient for every parameter behind it
+        Returns:
+            The positives' predictions (M, 4) and their targets (M, 4). Under ``reg_decoded_bbox``
+            both are boxes in pixels; otherwise they are deltas or distances.
+        """
+        pyramid, pos, _ = targets
+        priors = pyramid.priors.bboxes.index_select(0, pos.prior_inds)
+        preds = read_priors(bbox_preds, pyramid.num_base_priors, pos.img_inds, pos.prior_inds)
+        strides = pyramid.strides[pos.level_inds, :1] if self.bbox_preds_in_strides else None
         if self.reg_decoded_bbox:
-            compared = regression.decode(places, code), boxes
-        else:
-            compared = code, regression.encode(places, boxes)
-        each = self.loss_bbox(*compared, reduction_override="none")
-        return (each.view(len(weight), -1) * weight[:, None]).sum()
+            preds = preds if strides is None else preds * strides
+            return self.regression.decode(priors, preds), pos.gt_bboxes
+        encoded = self.regression.encode(priors, pos.gt_bboxes)
+        return preds, encoded if strides is None else encoded / strides
 
     def predict_by_feat(
         self,
-        cls_scores: Levels,
-        bbox_preds: Levels,
-        score_factors: Levels | None = None,
-        batch_img_metas: Sequence[dict] = (),
-        cfg: Any = None,
+        cls_scores: Sequence[Tensor],
+        bbox_preds: Sequence[Tensor],
+        score_factors: Sequence[Tensor] | None = None,
+        batch_img_metas: Sequence[dict] | None = None,
+        cfg: OptConfigType = None,
         rescale: bool = False,
         with_nms: bool = True,
-    ) -> list[InstanceData]:
+    ) -> InstanceList:
+        """Turn the outputs of ``forward`` into detections.
+
+        Args:
+            cls_scores: The logits (B, A * C, H, W) of each level.
+            bbox_preds: (B, A * 4, H, W) of each level.
+            score_factors: The centerness logits (B, A, H, W) of each level, if the head has them.
+            batch_img_metas: Each image's ``img_shape`` and ``scale_factor``.
+            cfg: In place of ``test_cfg``.
+            rescale: Give boxes in the original image, and not in the input.
+            with_nms: Apply NMS and ``max_per_img``.
+
+        Returns:
+            Each image's ``bboxes`` (M, 4), ``scores`` (M,) and ``labels`` (M,).
+        """
         self.require_whole_weights()
-        regression = self.regression()
-        if regression is None or not self.predicts_on_core():
-            outputs = cls_scores, bbox_preds, score_factors
-            return super().predict_by_feat(*outputs, batch_img_metas, cfg, rescale, with_nms)
+        if self.prediction_falls_back():
+            return super().predict_by_feat(
+                cls_scores, bbox_preds, score_factors, batch_img_metas, cfg, rescale, with_nms
+            )
+        if batch_img_metas is None:
+            raise ValueError("predict_by_feat needs batch_img_metas, for each image's shape.")
         cfg = self.test_cfg if cfg is None else cfg
-        pyramid = self.pyramid(cls_scores)
         with torch.no_grad():
-            limits = cfg.get("score_thr", 0), cfg.get("nms_pre", -1)
-            image, prior, labels, logits = maps.best_entries(cls_scores, pyramid, *limits)
-            where, scores = (pyramid.anchors, image, prior), logits.sigmoid()
-            boxes = regression.decode(pyramid.places(prior), maps.at_priors(bbox_preds, *where))
-            if score_factors:
-                scores = scores * maps.at_priors(score_factors, *where)[:, 0].sigmoid()
-        found, clip = Detections(boxes, scores, labels), self.bbox_coder.clip_border
-        return [
-            finish(found.select(image == index), meta, cfg, clip, rescale, with_nms)
-            for index, meta in enumerate(batch_img_metas)
-        ]
+            if self.bbox_preds_in_strides:
+                bbox_preds = self.strides_to_pixels(bbox_preds)
+            priors = self.pyramid(cls_scores).priors.bboxes
+            entries = best_entries(
+                cls_scores, self.num_base_priors, cfg.get("score_thr", 0), cfg.get("nms_pre", -1)
+            )
+            dets = decode_entries(
+                entries, priors, self.num_base_priors, self.regression, bbox_preds, score_factors
+            )
+        clip_border = self.bbox_coder.clip_border
+        is_single = cls_scores[0].shape[0] == 1
+        results = []
+        for img_ind, img_meta in enumerate(batch_img_metas):
+            of_image = dets if is_single else dets.select(entries.img_inds == img_ind)
+            results.append(post_process(of_image, img_meta, cfg, clip_border, rescale, with_nms))
+        return results

@@ -1,17 +1,32 @@
-"""The core's counterpart of each component that an mmdet config names; None if it has none."""
+"""Which of mmdet's components the fast path covers, and its counterpart of each.
 
-from functools import lru_cache
+Only exact types are covered, since a subclass may do anything.
+"""
+
+from functools import partial
 from typing import Any
 
-import torch
 from mmdet.models import losses
-from mmdet.models import task_modules as stock
+from mmdet.models.task_modules import (
+    AnchorGenerator,
+    DeltaXYWHBBoxCoder,
+    DistancePointBBoxCoder,
+    MaxIoUAssigner,
+    MlvlPointGenerator,
+    PseudoSampler,
+)
 from mmdet.registry import TASK_UTILS
+from torch import Tensor
 
-from mmdet_ext.functional.dense.pyramid import Lattice, Pyramid
-from mmdet_ext.functional.dense.regression import BoxRegression, PointRegression, Regression
+from mmdet_ext.functional.dense.regression import (
+    BoxRegression,
+    PointRegression,
+    Regression,
+    SignedPointRegression,
+)
 from mmdet_ext.functional.dense.selection import (
     AdaptiveSelection,
+    Batch,
     IoUSelection,
     Selection,
     SpatialScaleSelection,
@@ -20,8 +35,7 @@ from mmdet_ext.models.atss_assigner import ATSSAssigner, is_plain_iou
 
 TASK_UTILS.register_module("SpatialScaleAssigner", module=SpatialScaleSelection, force=True)
 
-# Losses that are sums over the positives, so that leaving out the other priors changes nothing.
-OVERLAP_LOSSES = (
+IOU_LOSSES = (
     losses.IoULoss,
     losses.GIoULoss,
     losses.DIoULoss,
@@ -29,60 +43,75 @@ OVERLAP_LOSSES = (
     losses.EIoULoss,
     losses.SIoULoss,
 )
-COORDINATE_LOSSES = (losses.L1Loss, losses.SmoothL1Loss, losses.BalancedL1Loss, losses.MSELoss)
+ELEMENTWISE_LOSSES = (losses.L1Loss, losses.SmoothL1Loss, losses.BalancedL1Loss, losses.MSELoss)
 
 
-@lru_cache(maxsize=4)
-def lattice_of(generator: Any) -> Lattice | None:
-    if type(generator) is stock.MlvlPointGenerator:
-        return Lattice.of_points(generator.strides, generator.offset)
-    if type(generator) is stock.AnchorGenerator:
-        return Lattice(generator.strides, torch.stack(generator.base_anchors))
-    return None
+def covers_generator(generator: Any) -> bool:
+    if type(generator) is AnchorGenerator:
+        return not generator.use_box_type
+    return type(generator) is MlvlPointGenerator
 
 
-@lru_cache(maxsize=4)
-@torch.inference_mode(False)
-def pyramid_of(generator: Any, sizes: tuple[torch.Size, ...], device: torch.device) -> Pyramid:
-    """Batches come in few shapes, so the last few pyramids are kept, with their priors."""
-    lattice = lattice_of(generator)
-    assert lattice is not None
-    return Pyramid(lattice, sizes, device)
+def covers_coder(coder: Any) -> bool:
+    return type(coder) in (DeltaXYWHBBoxCoder, DistancePointBBoxCoder) and not coder.use_box_type
 
 
-def regression_of(coder: Any, in_strides: bool, signed: bool) -> Regression | None:
-    if getattr(coder, "use_box_type", False):
-        return None
-    if type(coder) is stock.DistancePointBBoxCoder:
-        return PointRegression(in_strides, signed)
-    if type(coder) is stock.DeltaXYWHBBoxCoder and not coder.add_ctr_clamp:
-        return BoxRegression(coder.means, coder.stds)
-    return None
+def covers_sampler(sampler: Any) -> bool:
+    return sampler is None or type(sampler) is PseudoSampler
 
 
-def selection_of(assigner: Any) -> Selection | None:
-    if isinstance(assigner, SpatialScaleSelection):
-        return assigner
-    if not is_plain_iou(getattr(assigner, "iou_calculator", None)):
-        return None
-    if type(assigner) is ATSSAssigner and assigner.alpha is None:
-        return AdaptiveSelection(assigner.topk)
-    if (
-        type(assigner) is stock.MaxIoUAssigner
+def covers_assigner(assigner: Any) -> bool:
+    if assigner is None or isinstance(assigner, SpatialScaleSelection):
+        return True
+    if type(assigner) is ATSSAssigner:
+        return is_plain_iou(assigner.iou_calculator) and assigner.alpha is None
+    return (
+        type(assigner) is MaxIoUAssigner
+        and is_plain_iou(assigner.iou_calculator)
         and isinstance(assigner.neg_iou_thr, float)
         and min(assigner.neg_iou_thr, assigner.pos_iou_thr) > 0
         and assigner.gt_max_assign_all
         and assigner.ignore_wrt_candidates
         and assigner.perm_repeat_gt_cfg is None
-    ):
-        best_from = assigner.min_pos_iou if assigner.match_low_quality else None
-        return IoUSelection(assigner.pos_iou_thr, assigner.neg_iou_thr, best_from)
-    return None
+    )
 
 
-def is_plain_focal(loss: Any) -> bool:
-    return type(loss) is losses.FocalLoss and not loss.activated and loss.reduction == "mean"
+def covers_cls_loss(loss: Any) -> bool:
+    return not getattr(loss, "custom_accuracy", False)
 
 
-def is_plain_box_loss(loss: Any) -> bool:
-    return type(loss) in OVERLAP_LOSSES + COORDINATE_LOSSES and loss.reduction == "mean"
+def covers_bbox_loss(loss: Any) -> bool:
+    """Whether it is a sum over the positives, so that the other priors can be left out."""
+    return type(loss) in IOU_LOSSES + ELEMENTWISE_LOSSES and loss.reduction == "mean"
+
+
+def covers_centerness_loss(loss: Any) -> bool:
+    if loss is None:
+        return True
+    is_binary = type(loss) is losses.CrossEntropyLoss and loss.use_sigmoid
+    return (is_binary or type(loss) in ELEMENTWISE_LOSSES) and loss.reduction == "mean"
+
+
+def regression_of(coder: Any, signed: bool) -> Regression:
+    """The regression of a covered coder. ``signed`` applies to distances alone."""
+    if not isinstance(coder, DistancePointBBoxCoder):
+        return BoxRegression(coder)
+    return SignedPointRegression(coder) if signed else PointRegression(coder)
+
+
+def selection_of(assigner: Any) -> Selection:
+    """The rule of a covered assigner. It follows the assigner if a hook changes its numbers."""
+    if isinstance(assigner, ATSSAssigner):
+        return partial(_select_by_atss, assigner)
+    if isinstance(assigner, MaxIoUAssigner):
+        return partial(_select_by_iou, assigner)
+    return assigner
+
+
+def _select_by_atss(assigner: ATSSAssigner, batch: Batch) -> Tensor:
+    return AdaptiveSelection(assigner.topk)(batch)
+
+
+def _select_by_iou(assigner: MaxIoUAssigner, batch: Batch) -> Tensor:
+    min_pos_iou = assigner.min_pos_iou if assigner.match_low_quality else None
+    return IoUSelection(assigner.pos_iou_thr, assigner.neg_iou_thr, min_pos_iou)(batch)

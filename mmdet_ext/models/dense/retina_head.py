@@ -1,0 +1,130 @@
+"""RetinaNet's head: stock's layers and arguments, with our loss and prediction."""
+
+from collections.abc import Sequence
+
+from mmdet.models import dense_heads as stock
+from mmdet.models.task_modules import DistancePointBBoxCoder
+from mmdet.registry import MODELS
+from mmdet.utils import ConfigType, InstanceList, MultiConfig, OptConfigType, OptInstanceList
+from torch import Tensor
+
+from mmdet_ext.functional.dense.selection import SpatialScaleSelection
+from mmdet_ext.models.dense.core import DenseCore
+from mmdet_ext.models.dense.losses import cls_loss, positives_loss, sampler_avg_factor
+from mmdet_ext.registry import replaces_stock
+
+
+@replaces_stock(MODELS)
+class RetinaHead(DenseCore, stock.RetinaHead):
+    """mmdet's ``RetinaHead``, which here also takes ``ATSSAssigner`` and ``SpatialScaleAssigner``.
+
+    The arguments up to ``test_cfg`` are stock's, with its defaults.
+
+    Args:
+        in_gt_box: Ignore positives whose center is outside their box.
+        ignore_crowds: Ignore negatives whose center is in an ignore region.
+        positive_for_every_box: Give every box a positive, however small or thin it is.
+    """
+
+    stock_head = stock.RetinaHead
+    stock_loss_steps = ("get_anchors", "get_targets", "_get_targets_single", "loss_by_feat_single")
+
+    def __init__(
+        self,
+        num_classes: int,
+        in_channels: int,
+        stacked_convs: int = 4,
+        conv_cfg: OptConfigType = None,
+        norm_cfg: OptConfigType = None,
+        anchor_generator: ConfigType = dict(
+            type="AnchorGenerator",
+            octave_base_scale=4,
+            scales_per_octave=3,
+            ratios=[0.5, 1.0, 2.0],
+            strides=[8, 16, 32, 64, 128],
+        ),
+        init_cfg: MultiConfig = dict(
+            type="Normal",
+            layer="Conv2d",
+            std=0.01,
+            override=dict(type="Normal", name="retina_cls", std=0.01, bias_prob=0.01),
+        ),
+        *,
+        feat_channels: int = 256,
+        reg_decoded_bbox: bool = False,
+        bbox_coder: ConfigType = dict(type="DeltaXYWHBBoxCoder"),
+        loss_cls: ConfigType = dict(type="CrossEntropyLoss", use_sigmoid=True),
+        loss_bbox: ConfigType = dict(type="SmoothL1Loss", beta=1 / 9),
+        train_cfg: OptConfigType = None,
+        test_cfg: OptConfigType = None,
+        in_gt_box: bool = False,
+        ignore_crowds: bool = False,
+        positive_for_every_box: bool = False,
+    ) -> None:
+        super().__init__(
+            num_classes=num_classes,
+            in_channels=in_channels,
+            stacked_convs=stacked_convs,
+            conv_cfg=conv_cfg,
+            norm_cfg=norm_cfg,
+            anchor_generator=anchor_generator,
+            init_cfg=init_cfg,
+            feat_channels=feat_channels,
+            reg_decoded_bbox=reg_decoded_bbox,
+            bbox_coder=bbox_coder,
+            loss_cls=loss_cls,
+            loss_bbox=loss_bbox,
+            train_cfg=train_cfg,
+            test_cfg=test_cfg,
+        )
+        self.set_up(in_gt_box, ignore_crowds, positive_for_every_box)
+        if isinstance(self.bbox_coder, DistancePointBBoxCoder):
+            raise ValueError(
+                "RetinaHead: regression from a point needs the distances of ATSSHead or FCOSHead."
+            )
+
+    def choices_beyond_stock(self) -> list[str]:
+        choices = super().choices_beyond_stock()
+        if isinstance(self.assigner, SpatialScaleSelection):
+            choices.append("SpatialScaleAssigner")
+        return choices
+
+    def loss_by_feat(
+        self,
+        cls_scores: Sequence[Tensor],
+        bbox_preds: Sequence[Tensor],
+        batch_gt_instances: InstanceList,
+        batch_img_metas: Sequence[dict],
+        batch_gt_instances_ignore: OptInstanceList = None,
+    ) -> dict[str, list[Tensor]]:
+        """Compute the losses from the outputs of ``forward``.
+
+        Args:
+            cls_scores: The logits (B, A * C, H, W) of each level.
+            bbox_preds: The deltas (B, A * 4, H, W) of each level.
+            batch_gt_instances: Each image's ``bboxes`` and ``labels``.
+            batch_img_metas: Each image's shapes.
+            batch_gt_instances_ignore: Each image's ignore regions.
+
+        Returns:
+            ``loss_cls`` and ``loss_bbox``, each a list with a scalar for each level.
+        """
+        if self.loss_falls_back():
+            return super().loss_by_feat(
+                cls_scores,
+                bbox_preds,
+                batch_gt_instances,
+                batch_img_metas,
+                batch_gt_instances_ignore,
+            )
+        targets = self.assign(
+            cls_scores, batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
+        )
+        avg_factor = sampler_avg_factor(targets)  # as in stock, each process keeps its own
+        pos_weight = self.train_cfg.get("pos_weight", -1)
+        loss_cls = cls_loss(
+            self.loss_cls, cls_scores, targets, self.num_classes, avg_factor, pos_weight
+        )
+        pos_bbox_preds, pos_bbox_targets = self.regress_positives(bbox_preds, targets)
+        loss_bbox = positives_loss(self.loss_bbox, pos_bbox_preds, pos_bbox_targets, targets)
+        return dict(loss_cls=list(loss_cls), loss_bbox=list(loss_bbox / avg_factor))
