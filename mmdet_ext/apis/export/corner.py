@@ -24,7 +24,7 @@ class CornerGraph(Graph):
             raise ExportError(f"This head cannot be exported: the graph would skip {replaced}.")
         self.cfg = DecodeConfig.from_test_cfg(model.bbox_head.test_cfg)
         self.nms = self.cfg.nms or {}
-        self.limit = self.cfg.max_per_img
+        self.max_per_img = self.cfg.max_per_img
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
         head = self.model.bbox_head

@@ -27,7 +27,7 @@ class DenseGraph(Graph):
         if head.test_cfg.get("nms_pre", -1) < 1:
             raise ExportError("To export, set test_cfg.nms_pre to a limit, such as 1000.")
         self.nms = head.test_cfg["nms"] or {}
-        self.limit = head.test_cfg["max_per_img"]
+        self.max_per_img = head.test_cfg["max_per_img"]
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
         head = self.model.bbox_head

@@ -26,7 +26,7 @@ class Graph(nn.Module):
     """From one image (3, H, W), as the test pipeline leaves it, to detections in its pixels."""
 
     nms: Mapping[str, Any]
-    limit: int
+    max_per_img: int
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -38,28 +38,38 @@ class Graph(nn.Module):
         return known_nms_type(self.nms) == "nms"
 
     def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
+        """A fixed number of detections before NMS; the unwanted ones score 0.
+
+        Args:
+            batch: (1, 3, H, W), normalized and padded.
+            size: The image's width and height before that padding.
+            border: The padding that the pipeline has added at the left and at the top.
+        """
         raise NotImplementedError
 
     def forward(self, image: Tensor, border: Tensor | None = None) -> tuple[Tensor, ...]:
         size = spatial_size(image)
-        found = self.candidates(self._as_batch(image), size, size * 0 if border is None else border)
+        if border is None:
+            border = torch.zeros_like(size)
+        dets = self.candidates(self._preprocess(image), size, border)
         if self.suppresses:
-            boxes = found.bboxes
+            bboxes = dets.bboxes
             if not self.nms.get("class_agnostic"):
-                boxes = set_classes_apart(boxes, found.labels)
-            kept = torchvision.ops.nms(boxes, found.scores, self.nms["iou_threshold"])
-            found = found.take(kept[: self.limit] if self.limit > 0 else kept)
-        return tuple(found.take((found.scores > 0).nonzero()[:, 0]))
+                bboxes = set_classes_apart(bboxes, dets.labels)
+            keep = torchvision.ops.nms(bboxes, dets.scores, self.nms["iou_threshold"])
+            dets = dets.take(keep[: self.max_per_img] if self.max_per_img > 0 else keep)
+        return tuple(dets.select(dets.scores > 0))
 
-    def _as_batch(self, image: Tensor) -> Tensor:
-        settings = self.model.data_preprocessor
-        if settings._channel_conversion:
+    def _preprocess(self, image: Tensor) -> Tensor:
+        """What the model's ``DetDataPreprocessor`` does, in steps that follow the input's size."""
+        preprocessor = self.model.data_preprocessor
+        if preprocessor._channel_conversion:
             image = image[[2, 1, 0]]
-        if settings._enable_normalize:
-            image = (image - settings.mean) / settings.std
-        step = settings.pad_size_divisor
-        down, right = ((step - side % step) % step for side in image.shape[1:])
-        return F.pad(image, (0, right, 0, down), value=settings.pad_value)[None]
+        if preprocessor._enable_normalize:
+            image = (image - preprocessor.mean) / preprocessor.std
+        divisor = preprocessor.pad_size_divisor
+        bottom, right = ((divisor - side % divisor) % divisor for side in image.shape[1:])
+        return F.pad(image, (0, right, 0, bottom), value=preprocessor.pad_value)[None]
 
 
 def spatial_size(maps: Tensor) -> Tensor:

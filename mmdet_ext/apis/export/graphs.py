@@ -17,4 +17,5 @@ def graph_of(model: Any) -> Graph:
             f"not {type(head or model).__module__}.{type(head or model).__name__}."
         )
     head.require_whole_weights()
-    return (DenseGraph if isinstance(head, DenseCore) else CornerGraph)(model).eval()
+    graph = DenseGraph(model) if isinstance(head, DenseCore) else CornerGraph(model)
+    return graph.eval()

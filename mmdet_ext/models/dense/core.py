@@ -56,7 +56,7 @@ class DenseCore(WholeWeights, StockFallback):
         return parts.selection_of(self.assigner)
 
     @property
-    def signed_distances(self) -> bool:
+    def signed_distances(self) -> bool:  # type: ignore[override]
         """Whether the box layer's outputs mean signed distances, which stock's never do."""
         return isinstance(self.regression, SignedPointRegression)
 

@@ -57,7 +57,8 @@ def post_process(
         height, width = img_meta["img_shape"][:2]
         bboxes = clip_bboxes(bboxes, bboxes.new_tensor([width, height] * 2))
     if rescale:
-        bboxes = bboxes * bboxes.new_tensor([1 / scale for scale in img_meta["scale_factor"]] * 2)
+        x_scale, y_scale = img_meta.get("scale_factor", (1, 1))  # none if it was not resized
+        bboxes = bboxes * bboxes.new_tensor([1 / x_scale, 1 / y_scale] * 2)
     dets = dets._replace(bboxes=bboxes)
 
     if cfg.get("min_bbox_size", -1) >= 0:
