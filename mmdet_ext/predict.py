@@ -8,16 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from mmcv.transforms import Compose
-from mmdet.apis import init_detector
-from mmdet.utils import get_test_pipeline_cfg
-from mmengine.device import get_device
 from mmengine.structures import InstanceData
 
 from mmdet_ext.data.files import IMAGE_SUFFIXES, walk
 from mmdet_ext.data.images import read_facts
 from mmdet_ext.data.records import DataError
-from mmdet_ext.engine.run_files import run_checkpoint, run_config
-from mmdet_ext.models.channels_last import use_channels_last
+from mmdet_ext.engine.trained_model import open_model
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -58,15 +54,10 @@ class Detector:
     def __init__(
         self, run: str | Path, checkpoint: str | Path | None = None, device: str | None = None
     ) -> None:
-        self.model = init_detector(
-            config=run if Path(run).is_file() else run_config(run),
-            checkpoint=str(checkpoint or run_checkpoint(run)),
-            palette="random",  # or else it builds the test data set for its colors
-            device=device or get_device(),
-        )
-        use_channels_last(self.model)
-        self.classes = list(self.model.dataset_meta["classes"])
-        self.pipeline = Compose(get_test_pipeline_cfg(self.model.cfg))
+        self.trained = open_model(run, checkpoint, device)
+        self.model = self.trained.model
+        self.classes = self.trained.classes
+        self.pipeline = Compose(self.trained.test_pipeline)
 
     def __call__(self, images: Paths, batch_size: int = 4) -> Iterator[Prediction]:
         """Detect objects in image files.

@@ -35,3 +35,15 @@ def build_records(loader: Any) -> Any:
     if dataset_cfg["type"] == "FolderDataset":
         dataset_cfg["check_images"] = False
     return DATASETS.build(dataset_cfg)
+
+
+def val_images(config: Any) -> list[str]:
+    """The files of a config's val images, or none if it names no data, as a model file's does.
+
+    Raises:
+        DataError, OSError: If the data is no longer where the config says.
+    """
+    if not config.get("val_dataloader"):
+        return []
+    dataset = build_records(config.val_dataloader)
+    return [dataset.get_data_info(index)["img_path"] for index in range(len(dataset))]
