@@ -36,7 +36,6 @@ setup(
         "stack": [
             "torch>=2.1",
             "torchvision>=0.16",
-            "globox",  # reads VOC and YOLO; here, since it would upgrade an older numpy
             "mmdet==3.3.0",
             "mmengine>=0.10.7,<0.11",
             "openmim>=0.3.9",

@@ -7,7 +7,7 @@ import PIL.Image
 import torch
 from mmdet.registry import DATASETS, METRICS
 
-from mmdet_ext.cli.check import check_data
+from mmdet_ext.apis.check import inspect_data
 
 CLASSES = ["cat", "naïve dog"]
 WIDTH, HEIGHT = 200, 100
@@ -121,7 +121,7 @@ def perfect(image):
 
 
 def problems(root, fatal, masks=False):
-    found = check_data(str(root), True, masks)[1]
+    _, found = inspect_data(root, masks=masks)
     return "\n".join(problem.describe() for problem in found if problem.fatal == fatal)
 
 

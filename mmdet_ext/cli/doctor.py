@@ -12,7 +12,6 @@ PACKAGES = ("mmdet_ext", "torch", "torchvision", "mmengine", "mmcv", "mmdet", "o
 FAULT_IF_MISSING = {
     "mim": "`mim train` is missing. Run: pip install openmim 'opendatalab<0.0.10'",
     "pkg_resources": "mim and mmdet:: bases need pkg_resources. Run: pip install 'setuptools<81'",
-    "globox": "VOC and YOLO folders cannot be read. Run: pip install globox",
 }
 
 

@@ -1,16 +1,15 @@
 """mmdet's data set over a user's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 
 from mmdet_ext.data import checks
-from mmdet_ext.data.images import image_problems, missing_images
 from mmdet_ext.data.masks import outline, parse_mask
 from mmdet_ext.data.records import DataError, Split
-from mmdet_ext.data.source import read_source, refuse
+from mmdet_ext.data.source import file_problems, read_source, refuse
 
 
 def load_split(
@@ -21,46 +20,104 @@ def load_split(
     refuse(found.problems + checks.class_mismatch(source, classes, found.classes, ordered=False))
     if split not in found.splits:
         raise DataError(f"{source} has the splits {list(found.splits)}, but no {split!r}.")
-    return found.splits[split], [list(classes).index(name) for name in found.classes]
+    label_of_name = {name: label for label, name in enumerate(classes)}
+    return found.splits[split], [label_of_name[name] for name in found.classes]
 
 
 @DATASETS.register_module(force=True)
 class FolderDataset(BaseDetDataset):
-    """A COCO, VOC or YOLO folder as ``mmdet-ext check`` reads it. Labels follow the class names.
+    """A COCO, Pascal VOC, YOLO or labelme folder, as ``mmdet-ext check`` reads it.
 
-    Args beside ``BaseDetDataset``'s:
-        source: The folder, or one COCO file.
-        split: ``train``, ``val`` or ``test``.
+    Labels follow the order of ``metainfo["classes"]``, which must hold the data's class names.
+
+    Args:
+        source: The folder, a YOLO ``data.yaml`` or ``obj.data``, or one COCO file.
+        split: ``"train"``, ``"val"`` or ``"test"``.
         seed: Of the split that is made if the folder has no val.
         check_images: Decode every image at the start, so that a bad one is named before training.
+        ann_file, data_root, data_prefix, seg_map_suffix, file_client_args, backend_args,
+            return_classes, caption_prompt: Accepted, so that a config can put this class in the
+            place of an inherited ``CocoDataset``. They do not say where the data is.
+        metainfo, filter_cfg, indices, serialize_data, pipeline, test_mode, lazy_init,
+            max_refetch, proposal_file: As in ``BaseDetDataset``.
     """
 
     def __init__(
-        self, source: str, split: str, seed: int = 0, check_images: bool = True, **kwargs: Any
+        self,
+        source: str,
+        split: str,
+        seed: int = 0,
+        check_images: bool = True,
+        *,
+        ann_file: str | None = "",
+        metainfo: Mapping | None = None,
+        data_root: str | None = "",
+        data_prefix: dict = dict(img_path=""),
+        filter_cfg: dict | None = None,
+        indices: int | Sequence[int] | None = None,
+        serialize_data: bool = True,
+        pipeline: Sequence[dict | Callable] = (),
+        test_mode: bool = False,
+        lazy_init: bool = False,
+        max_refetch: int = 1000,
+        seg_map_suffix: str = ".png",
+        proposal_file: str | None = None,
+        file_client_args: dict | None = None,
+        backend_args: dict | None = None,
+        return_classes: bool = False,
+        caption_prompt: dict | None = None,
     ) -> None:
-        self.source, self.split, self.seed, self.check_images = source, split, seed, check_images
-        super().__init__(**kwargs)
+        self.source = source
+        self.split = split
+        self.seed = seed
+        self.check_images = check_images
+        super().__init__(
+            ann_file=ann_file,
+            metainfo=metainfo,
+            data_root=data_root,
+            data_prefix=data_prefix,
+            filter_cfg=filter_cfg,
+            indices=indices,
+            serialize_data=serialize_data,
+            pipeline=pipeline,
+            test_mode=test_mode,
+            lazy_init=lazy_init,
+            max_refetch=max_refetch,
+            seg_map_suffix=seg_map_suffix,
+            proposal_file=proposal_file,
+            file_client_args=file_client_args,
+            backend_args=backend_args,
+            return_classes=return_classes,
+            caption_prompt=caption_prompt,
+        )
 
     def load_data_list(self) -> list[dict]:
+        """One record for each image, whose ``img_id`` is its index in the split."""
         classes = self.metainfo.get("classes", ())
-        split, labels = load_split(self.source, self.split, self.seed, classes)
-        masked = any(getattr(step, "with_mask", False) for step in self.pipeline.transforms)
-        faults = image_problems(split) if self.check_images else missing_images(split)
-        refuse(faults + (checks.missing_masks(split) if masked else []))
-        images: list[dict[str, Any]] = [
+        split, config_labels = load_split(self.source, self.split, self.seed, classes)
+        with_mask = any(getattr(step, "with_mask", False) for step in self.pipeline.transforms)
+        refuse(file_problems({self.split: split}, self.check_images, with_mask))
+        data_list: list[dict[str, Any]] = [
             dict(
-                img_id=id_,
+                img_id=img_id,
                 img_path=image.path,
                 width=image.width,
                 height=image.height,
                 instances=[],
             )
-            for id_, image in enumerate(split.images)
+            for img_id, image in enumerate(split.images)
         ]
-        columns = split.img_inds, split.bboxes, split.labels, split.crowd, split.masks
-        for image, box, label, crowd, mask in zip(*(c.tolist() for c in columns), strict=True):
-            instance = dict(bbox=box, bbox_label=labels[label], ignore_flag=int(crowd))
-            if masked:  # a crowd may lack one: only its box is used
-                instance["mask"] = parse_mask(mask) or outline(box)
-            images[image]["instances"].append(instance)
-        return images
+        objects = zip(
+            split.img_inds.tolist(),
+            split.bboxes.tolist(),
+            split.labels.tolist(),
+            split.crowd.tolist(),
+            split.masks,
+            strict=True,
+        )
+        for img_ind, bbox, label, crowd, mask in objects:
+            instance = dict(bbox=bbox, bbox_label=config_labels[label], ignore_flag=int(crowd))
+            if with_mask:  # a crowd may lack one: only its box is used
+                instance["mask"] = parse_mask(mask) or outline(bbox)
+            data_list[img_ind]["instances"].append(instance)
+        return data_list

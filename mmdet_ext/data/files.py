@@ -1,101 +1,219 @@
-"""The files under a data folder, and finding the image that an annotation means."""
+"""The files under a data folder, and their text."""
 
 import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 
 from mmdet_ext.data.records import DataError, clean_name
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
-NOT_DATA = ("__MACOSX", "work_dirs", "runs", "predictions", "explained", "site-packages")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
+TEXT_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".data", ".names", ".labels")
 MAX_JSON_BYTES = 4 << 30  # LVIS's training file has 1.1 GB
 MAX_TEXT_BYTES = 64 << 20
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+HEAD_BYTES = 64 << 10
+
+NEVER_DATA = ("__MACOSX", "site-packages")
+# Where this package, mmdet and ultralytics write, and what shows that one of them did.
+OUTPUT_FOLDERS = ("runs", "work_dirs", "predictions", "explained")
+OUTPUT_SIGNS = re.compile(
+    r".*\.(py|pth?|log)|(args|opt)\.yaml|(ids|results)\.json|detect|segment|pose|obb"
+)
+
+Parts = tuple[str, ...]
 
 
-def walk(root: str | Path) -> Iterator[str]:
-    """Every file, in a fixed order, through links but not round them."""
-    seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            folders.clear()
+def walk(root: str | Path, on_output: Callable[[str], object] | None = None) -> Iterator[str]:
+    """Every file, in a fixed order, through links but not round them.
+
+    Hidden files are passed over, and so are folders of training runs and predictions, with which
+    ``on_output`` is called.
+    """
+    above: dict[str, tuple[str, ...]] = {os.fspath(root): ()}  # the real paths that lead to each
+    for directory, children, names in os.walk(root, followlinks=True):
+        chain = above.pop(directory)
+        real = os.path.realpath(directory)
+        if real in chain:
+            children.clear()
             continue
-        seen.add(real)
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in NOT_DATA)
-        yield from (folder + os.sep + name for name in sorted(names) if not name.startswith("."))
+        entered = []
+        for child in sorted(children):
+            path = os.path.join(directory, child)
+            if child in OUTPUT_FOLDERS and _holds_output(path):
+                if on_output:
+                    on_output(path)
+            elif not child.startswith(".") and child not in NEVER_DATA:
+                entered.append(child)
+                above[path] = (*chain, real)
+        children[:] = entered
+        prefix = os.path.join(directory, "")
+        yield from (prefix + name for name in sorted(names) if not name.startswith("."))
+
+
+def _holds_output(directory: str) -> bool:
+    names = (name for _, children, files in os.walk(directory) for name in children + files)
+    return any(OUTPUT_SIGNS.fullmatch(name) for name in names)
 
 
 def read_limited(path: str, limit: int) -> bytes:
+    """A file's bytes, unless it has more than ``limit``."""
     if (size := os.path.getsize(path)) > limit:
         raise DataError(f"{path} has {size:,} bytes, above the limit of {limit:,} for such a file.")
     return Path(path).read_bytes()
 
 
-def to_text(raw: bytes, path: str) -> str:
+def to_text(raw: bytes, path: str, encoding: str | None = None) -> str:
+    """Decode UTF-8 or UTF-16, or the encoding that the file declares."""
     try:
-        return raw.decode(json.detect_encoding(raw))
+        return raw.decode(encoding or json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 15, 0) : error.end + 15]
-        raise DataError(f"{path} is not UTF-8, near {near!r}. Save it as UTF-8.") from None
+        expected = encoding or "UTF-8"
+        raise DataError(f"{path} is not {expected}, near {near!r}. Save it as UTF-8.") from None
 
 
 def read_text(path: str) -> str:
     return to_text(read_limited(path, MAX_TEXT_BYTES), path)
 
 
-def parts_of(path: str) -> list[str]:
+def read_head(path: str) -> str:
+    """Enough of a file's text to tell what kind of file it is."""
+    with open(path, "rb") as file:
+        raw = file.read(HEAD_BYTES)
+    return raw.decode(json.detect_encoding(raw), errors="replace")
+
+
+def parts_of(path: str) -> Parts:
     """A path's parts as Windows would compare them."""
-    return clean_name(path).casefold().replace("\\", "/").split("/")
+    return tuple(clean_name(path).casefold().replace("\\", "/").split("/"))
 
 
 def stem_of(path: str) -> str:
-    return os.path.splitext(parts_of(path)[-1])[0]
+    """A file's name without its suffix, as Windows would compare it."""
+    return clean_name(os.path.basename(path).rpartition(".")[0]).casefold()
+
+
+def by_directory(paths: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[path.rpartition(os.sep)[0]].append(path)
+    return dict(groups)
+
+
+def num_shared_parts(paths: Iterable[Parts]) -> int:
+    """How many parts all the paths begin with."""
+    columns = zip(*paths, strict=False)
+    return len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+
+
+def ancestors(directory: str) -> list[str]:
+    """A directory, and then each one above it."""
+    return [directory, *map(str, Path(directory).parents)]
+
+
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(os.path.join(directory, ""))
 
 
 class Folder:
-    def __init__(self, root: str | Path) -> None:
-        self.root = str(root)
-        self.files = list(walk(root))
-        self.images = self.ending(*IMAGE_SUFFIXES)
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        for path in self.images:
-            self._by_stem[stem_of(path)].append(path)
+    """An index of the images and text files under a directory.
+
+    Args:
+        root: The directory.
+        given: The file that the user named in place of the directory, if any.
+    """
+
+    def __init__(self, root: str | Path, given: str | None = None) -> None:
+        self.root = os.path.abspath(root)
+        self.given = given
+        self.images: list[str] = []
+        self.texts: list[str] = []
+        self.outputs: list[str] = []  # folders of runs and predictions, passed over
+        self.images_in: dict[str, dict[str, list[str]]] = {}  # by directory and stem
+        self.dirs_with_stem: dict[str, list[str]] = defaultdict(list)
+        self.dirs_ending: dict[Parts, list[str]] = defaultdict(list)
+        self._dirs_at: dict[Parts, list[str]] = defaultdict(list)
+        self._real_dirs: dict[str, str] = {}
+        self._versions: dict[str, int] = {}
+        self.include(self.root)
+
+    def include(self, top: str) -> None:
+        """Add a directory that the data refers to, unless it is indexed already."""
+        if any(is_within(top, known) for known in self._versions):
+            return
+        files, version = _scan(top, self.outputs.append)
+        new = [path for path in files if not any(is_within(path, old) for old in self._versions)]
+        self._versions[top] = version
+        images = [path for path in new if path.lower().endswith(IMAGE_SUFFIXES)]
+        self.images += images
+        self.texts += [path for path in new if path.lower().endswith(TEXT_SUFFIXES)]
+        for directory, paths in by_directory(images).items():
+            by_stem = self.images_in[directory] = {}
+            for path in paths:
+                by_stem.setdefault(stem_of(path), []).append(path)
+            for stem in by_stem:
+                self.dirs_with_stem[stem].append(directory)
+            parts = parts_of(directory)
+            for start in range(len(parts)):
+                self.dirs_ending[parts[start:]].append(directory)
+            self._dirs_at[self.parts(directory)].append(directory)
+
+    def is_current(self) -> bool:
+        """Whether no file has been added, changed or removed since it was indexed."""
+        return all(_scan(top)[1] == version for top, version in self._versions.items())
 
     def ending(self, *suffixes: str) -> list[str]:
-        return [path for path in self.files if path.lower().endswith(suffixes)]
+        """The text files with one of the suffixes."""
+        return [path for path in self.texts if path.lower().endswith(suffixes)]
 
-    def split_of(self, path: str) -> str | None:
-        """The split that the innermost telling word of a path names."""
-        words = re.findall("[a-z]+", path.removeprefix(self.root).lower())
-        return next((SPLITS[word] for word in reversed(words) if word in SPLITS), None)
+    def name(self, path: str) -> str:
+        """A path as seen from the root."""
+        inner = path.removeprefix(self.root + os.sep)
+        return inner if inner != path else os.path.relpath(path, self.root)
 
-    def find_image(self, name: str, source: str, any_suffix: bool = False) -> str | None:
-        """The image that the file ``source`` calls ``name``.
+    def names(self, paths: Iterable[str]) -> list[str]:
+        return [self.name(path) for path in paths]
 
-        Among several of that name it is the one that shares most of the path given, then the
-        split, then the names of folders.
-        """
-        wanted, found = parts_of(name), self._by_stem.get(stem_of(name), [])
-        if not any_suffix:
-            suffix = os.path.splitext(wanted[-1])[1]
-            found = [path for path in found if path.lower().endswith(suffix)]
-        if len(found) < 2:
-            return found[0] if found else None
+    def parts(self, path: str) -> Parts:
+        """The parts of a path below the root."""
+        return () if path == self.root else parts_of(self.name(path))
 
-        def fit(path: str) -> tuple[int, ...]:
-            parts = parts_of(path)
-            tail = sum(takewhile(bool, map(str.__eq__, parts[-2::-1], wanted[-2::-1])))
-            same_split = self.split_of(os.path.dirname(path)) == self.split_of(source)
-            folders = len(set(parts[:-1]) & set(parts_of(source)[:-1]))
-            photo = "segmentation" not in parts[-2] and "mask" not in parts[-2]
-            return tail, same_split, folders, photo, -len(parts), path.endswith(name)
+    def image_dirs_at(self, parts: Parts) -> list[str]:
+        """The directories of images at a place below the root, in any letter case."""
+        return self._dirs_at.get(parts, [])
 
-        best, second = sorted(found, key=fit, reverse=True)[:2]
-        if fit(best) == fit(second):
-            raise DataError(f"{source} names {name!r}, which could be {best} or {second}.")
-        return best
+    def real(self, path: str) -> str:
+        """One path for a file, whichever link to its directory it was reached through."""
+        directory, _, name = path.rpartition(os.sep)
+        if directory not in self._real_dirs:
+            self._real_dirs[directory] = os.path.realpath(directory)
+        return self._real_dirs[directory] + os.sep + name
+
+
+def _scan(top: str, on_output: Callable[[str], object] | None = None) -> tuple[list[str], int]:
+    """The images and text files under a directory, and a number that changes when they do."""
+    files = []
+    version = 0
+    for path in walk(top, on_output):
+        if path.lower().endswith(IMAGE_SUFFIXES + TEXT_SUFFIXES):
+            try:
+                status = os.stat(path)
+            except OSError:  # a link to nothing
+                continue
+            files.append(path)
+            version = hash((version, path, status.st_size, status.st_ctime_ns))
+    return files, version

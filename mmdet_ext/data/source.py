@@ -1,8 +1,14 @@
-"""A user's folder, in any of the formats, as checked splits with one list of classes."""
+"""A user's folder, in any of the formats, as checked splits with one list of classes.
+
+What the folder declares is followed. What it does not is inferred only if there is one reading.
+Anything else is refused, with the readings and the way to choose.
+"""
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,129 +16,229 @@ from typing import NamedTuple
 import numpy as np
 
 from mmdet_ext.data import checks
-from mmdet_ext.data.coco import read_coco
-from mmdet_ext.data.files import Folder, parts_of
-from mmdet_ext.data.records import DataError, Problem, Split
+from mmdet_ext.data.files import Folder, parts_of, stem_of
+from mmdet_ext.data.formats import FORMATS, Format
+from mmdet_ext.data.images import Track, image_problems, missing_images
+from mmdet_ext.data.records import DataError, Problem, Reading, Split, problems_with
+from mmdet_ext.data.split_names import SPLITS
 
 VAL_SHARE = 0.2
-OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
+# Another format may label images beyond those that are read, up to this share of them.
+LEFTOVER_SHARE = 0.25
+REMEMBERED_SOURCES = 2
+
+
+class Tally(NamedTuple):
+    """How many of a folder's images, or of its label files, are used."""
+
+    used: int = 0
+    left_out: int = 0
 
 
 class Source(NamedTuple):
+    """A data set as it was read. It is shared within the process, so it must not be changed."""
+
     format: str
     classes: list[str]
     splits: dict[str, Split]  # train and val, and test if there is one
-    made_split: bool
+    made_split: bool  # val was held out of train
     problems: list[Problem]
+    classes_origin: str = ""  # what was taken for the classes, in words
+    images: Tally = Tally()
+    label_files: Tally = Tally()
+
+
+_remembered: dict[tuple[str, int], tuple[Folder, Source]] = {}
+
+
+def read_source(data: str | Path, seed: int = 0) -> Source:
+    """Read a data set. While its files stay as they are, it is read once in a process.
+
+    Args:
+        data: A folder; a YOLO ``data.yaml`` or ``obj.data``; or one COCO file, whose images lie
+            beside it or beside its ``annotations`` directory.
+        seed: Of the split that is made if the data has no val.
+
+    Returns:
+        The splits, and the problems that show without decoding the images.
+    """
+    path = os.path.abspath(os.path.expanduser(data))
+    folder, source = _remembered.pop((path, seed), (None, None))
+    if folder is None or source is None or not folder.is_current():
+        folder = _open(Path(path))
+        source = _read(folder, path, seed)
+    _remembered[path, seed] = folder, source
+    if len(_remembered) > REMEMBERED_SOURCES:
+        del _remembered[next(iter(_remembered))]
+    return source
+
+
+def forget_sources() -> None:
+    """Free what ``read_source`` remembers."""
+    _remembered.clear()
+
+
+def file_problems(
+    splits: Mapping[str, Split], images: bool, masks: bool, track: Track | None = None
+) -> list[Problem]:
+    """Check what ``read_source`` leaves unread.
+
+    Args:
+        splits: By name.
+        images: Whether to decode every image, and not only to see that it is there.
+        masks: Whether every object needs a mask.
+        track: Shows the progress of decoding.
+    """
+    problems = []
+    for split in splits.values():
+        problems += missing_images(split)
+        if masks:
+            problems += checks.missing_masks(split)
+    if images:
+        problems += image_problems(splits, track)
+    return problems
 
 
 def refuse(problems: Iterable[Problem]) -> None:
+    """Raise a ``DataError`` with the problems that would make training wrong, if there are any."""
     if fatal := [problem.describe() for problem in problems if problem.fatal]:
         raise DataError("\n".join(fatal))
 
 
-def read_coco_file(path: str, folder: Folder) -> Split | None:
-    """One COCO file, with its boxes checked."""
-    if (split := read_coco(path, folder)) is None:
-        return None
-    if wrong := checks.wrong_convention(split):
-        return replace(split, problems=split.problems + wrong)
-    return checks.clean_boxes(split)
+def _open(path: Path) -> Folder:
+    if not path.exists():
+        raise DataError(f"{path} does not exist.")
+    if path.is_dir():
+        return Folder(path)
+    if not any(path.suffix.lower() in format_.entry_suffixes for format_ in FORMATS):
+        raise DataError(f"{path} is no COCO file, data.yaml or obj.data. Give its folder.")
+    in_annotations = path.parent.name.lower() == "annotations"
+    return Folder(path.parents[1] if in_annotations else path.parent, given=str(path))
 
 
-def _coco_splits(files: list[str], folder: Folder) -> dict[str | None, Split]:
-    splits: dict[str | None, Split] = {}
-    for path in files:
-        if split := read_coco_file(path, folder):
-            first = splits.setdefault(folder.split_of(path), split)
-            if first is not split:
-                raise DataError(
-                    f"{first.file} and {path} are both COCO files of one split. Give one of them "
-                    "in place of the folder, or put 'train' and 'val' in their names."
-                )
-    return splits
+def _read(folder: Folder, path: str, seed: int) -> Source:
+    label_files = {
+        format_: format_.find(folder)
+        for format_ in FORMATS
+        if not folder.given or folder.given.lower().endswith(format_.entry_suffixes)
+    }
+    format_, reading = _choose_format(folder, label_files)
+    splits = dict(reading.splits)
+    problems = reading.problems + [one for split in splits.values() for one in split.problems]
+    made_split = "val" not in splits
+    if made_split:
+        splits["train"], splits["val"] = _hold_out(splits["train"], seed)
+    classes, splits = _with_shared_classes(splits)
+    problems += checks.split_problems(path, splits) + checks.class_problems(path, classes, splits)
 
-
-def _per_image_splits(folder: Folder) -> tuple[str, dict[str | None, Split]]:
-    try:
-        from mmdet_ext.data import per_image
-    except ModuleNotFoundError as error:
-        raise DataError(
-            f"{folder.root} has no COCO file. For VOC and YOLO: pip install {error.name}"
-        ) from None
-    for name, read in (("Pascal VOC", per_image.read_voc), ("YOLO", per_image.read_yolo)):
-        if whole := read(folder):
-            whole = checks.clean_boxes(whole)
-            kinds = per_image.splits_of_images(folder, whole.images)
-            keep = {kind: np.array([k == kind for k in kinds]) for kind in dict.fromkeys(kinds)}
-            return name, {kind: whole.only_images(some) for kind, some in keep.items()}
-    raise DataError(
-        f"{folder.root} has no annotations: no COCO JSON, no Pascal VOC XML, and no YOLO labels "
-        "with a data.yaml or classes.txt that names their classes."
+    used_images = {image.path for split in splits.values() for image in split.images}
+    unused_images = _unused(folder, folder.images, used_images)
+    reasons = {image: reading.left_out.get(image, "that have no labels") for image in unused_images}
+    problems += _left_out(folder, "images", reasons)
+    reasons = {}
+    for other, files in label_files.items():
+        usual = "whose image is not used" if other is format_ else f"in {other.name}'s format too"
+        unused = _unused(folder, files, set(reading.label_files))
+        reasons |= {file: reading.left_out.get(file, usual) for file in unused}
+    problems += _left_out(folder, "label files", reasons)
+    text = "directories of training runs or predictions, passed over"
+    problems += problems_with(folder.root, text, folder.names(folder.outputs))
+    return Source(
+        format=format_.name,
+        classes=classes,
+        splits=splits,
+        made_split=made_split,
+        problems=problems,
+        classes_origin=reading.classes_origin,
+        images=Tally(len(used_images - {None}), len(unused_images)),
+        label_files=Tally(len(set(reading.label_files)), len(reasons)),
     )
+
+
+def _choose_format(folder: Folder, label_files: dict[Format, list[str]]) -> tuple[Format, Reading]:
+    """Read the first format that is there, unless only a later one declares the splits."""
+    present = [format_ for format_, files in label_files.items() if files]
+    readings = ((format_, format_.read(folder, label_files[format_])) for format_ in present)
+    first = next(((format_, reading) for format_, reading in readings if reading), None)
+    if first is None:
+        raise _no_annotations(folder)
+    chosen, reading = first
+    later = present[present.index(chosen) + 1 :]
+    for other in later:
+        if reading.declares_val:
+            break
+        with suppress(DataError):  # leftovers of a conversion need not be readable
+            rival = other.read(folder, label_files[other])
+            if rival and rival.declares_val:
+                chosen, reading = other, rival
+    for other in later:
+        if other is not chosen:
+            _refuse_other_labels(folder, chosen, reading, other, label_files[other])
+    return chosen, reading
+
+
+def _refuse_other_labels(
+    folder: Folder, chosen: Format, reading: Reading, other: Format, files: list[str]
+) -> None:
+    """Two formats are one data set only if the second labels little that the first does not."""
+    paths = [image.path for split in reading.splits.values() for image in split.images]
+    known = {stem_of(path) for path in [*paths, *reading.left_out] if path}
+    unknown = folder.dirs_with_stem.keys() - known
+    beyond = [file for file in files if stem_of(file) in unknown and os.path.getsize(file)]
+    if len(beyond) > LEFTOVER_SHARE * len(paths):
+        raise DataError(
+            f"{folder.root} has {len(paths):,} images labeled as {chosen.name}, as in "
+            f"{reading.label_files[0]}, and {len(beyond):,} others as {other.name}, as in "
+            f"{beyond[0]}. Give the COCO file or data.yaml that you mean in place of the folder, "
+            "or move one format's files away."
+        )
+
+
+def _no_annotations(folder: Folder) -> DataError:
+    if folder.given:
+        return DataError(
+            f"{folder.given} is neither a COCO file with annotations, nor YOLO settings that lead "
+            "to labels. For Pascal VOC and labelme, give the folder."
+        )
+    names = ", ".join(format_.name for format_ in FORMATS)
+    others = folder.names(folder.texts[:5])
+    seen = f" These are none of them: {', '.join(others)}." if others else ""
+    return DataError(f"{folder.root} has no annotations in a format that is read: {names}.{seen}")
 
 
 def _hold_out(split: Split, seed: int) -> tuple[Split, Split]:
     """Train and val. An image's side depends on its name alone, so adding images moves none."""
     keys = [zlib.crc32("/".join(parts_of(image.name)).encode()) for image in split.images]
-    draw = np.array([np.random.default_rng([seed, key]).random() for key in keys])
-    held = draw < VAL_SHARE
-    if labelled := sorted(set(split.img_inds.tolist()), key=draw.__getitem__):
-        held[labelled[0]], held[labelled[-1]] = True, False
-    return split.only_images(~held), split.only_images(held)
+    draws = np.array([np.random.default_rng([seed, key]).random() for key in keys])
+    held = draws < VAL_SHARE
+    labeled = sorted(set(split.img_inds.tolist()), key=draws.__getitem__)
+    if labeled:  # each side gets an image with objects
+        held[labeled[0]] = True
+        held[labeled[-1]] = False
+    origin = f"a fifth of train, held out with seed {seed}, since there is no val"
+    return split.only_images(~held), replace(split.only_images(held), origin=origin)
 
 
-def read_source(data: str | Path, seed: int = 0) -> Source:
-    """Read a folder, or one COCO file whose images lie beside it or beside its folder."""
-    path = Path(os.path.abspath(os.path.expanduser(data)))
-    if not path.exists():
-        raise DataError(f"{path} does not exist.")
-    if path.is_dir():
-        folder = Folder(path)
-        files = [f for f in folder.ending(".json") if not parts_of(f)[-1].startswith(OTHER_TASKS)]
-    else:
-        folder = Folder(
-            path.parents[1] if path.parent.name.lower() == "annotations" else path.parent
-        )
-        files = [str(path)]
-    format_, found = "COCO", _coco_splits(files, folder)
-    if not found:
-        if path.is_file():
-            raise DataError(f"{path} is not a COCO file. For VOC and YOLO, give the folder.")
-        format_, found = _per_image_splits(folder)
-    problems = list({id(p): p for split in found.values() for p in split.problems}.values())
-
-    # Whatever is not marked as another split trains, unless a part is marked as train.
-    main = next(kind for kind in ("train", None, "val", "test") if kind in found)
-    splits = {"train": found.pop(main)}
-    if unplaced := found.pop(None, None):
-        names = [image.name for image in unplaced.images]
-        problems.append(Problem(unplaced.file, "images in no split, left out", names))
-    splits |= {str(kind): split for kind, split in found.items()}
-    if made_split := "val" not in splits:
-        splits["train"], splits["val"] = _hold_out(splits["train"], seed)
-    splits = {kind: splits[kind] for kind in ("train", "val", "test") if kind in splits}
-
-    classes = list(dict.fromkeys(name for split in splits.values() for name in split.classes))
-    for kind, split in splits.items():
-        labels = np.array([classes.index(name) for name in split.classes], int)
-        splits[kind] = replace(split, classes=classes, labels=labels[split.labels])
-    problems += _across_splits(str(path), classes, splits)
-    return Source(format_, classes, splits, made_split, problems)
+def _with_shared_classes(splits: dict[str, Split]) -> tuple[list[str], dict[str, Split]]:
+    """All the classes, and the splits in order with their labels numbered by that list."""
+    ordered = {name: splits[name] for name in SPLITS if name in splits}
+    classes = list(dict.fromkeys(name for split in ordered.values() for name in split.classes))
+    label_of_name = {name: label for label, name in enumerate(classes)}
+    for name, split in ordered.items():
+        new_labels = np.array([label_of_name[one] for one in split.classes], int)
+        ordered[name] = replace(split, classes=classes, labels=new_labels[split.labels])
+    return classes, ordered
 
 
-def _across_splits(file: str, classes: list[str], splits: dict[str, Split]) -> list[Problem]:
-    train, val = splits["train"], splits["val"]
-    unlearned = [classes[label] for label in np.setdiff1d(val.labels, train.labels)]
-    shared = {image.path for image in train.images} & {image.path for image in val.images}
-    empty = [kind for kind in ("train", "val") if splits[kind].crowd.all()]
-    problems = [
-        Problem(file, "classes with objects in val but none in train", unlearned),
-        Problem(
-            file, "images in both train and val, which flatter the AP", sorted(filter(None, shared))
-        ),
-        Problem(file, "classes without a name", [repr(c) for c in classes if not c], fatal=True),
-        Problem(file, "splits without any object", empty, fatal=True),
-    ]
-    names = checks.similar_names(file, classes) + checks.unsafe_text(file, [file, *classes])
-    return [problem for problem in problems if problem.items] + names
+def _unused(folder: Folder, files: list[str], used: set) -> list[str]:
+    """The files that are not used, under their own path or through a link."""
+    rest = [file for file in files if file not in used]
+    real = {folder.real(file) for file in used if file} if rest else set()
+    return [file for file in rest if folder.real(file) not in real]
+
+
+def _left_out(folder: Folder, kind: str, reasons: dict[str, str]) -> list[Problem]:
+    names = defaultdict(list)
+    for path, reason in reasons.items():
+        names[reason].append(folder.name(path))
+    return [Problem(folder.root, f"{kind} {why}, left out", some) for why, some in names.items()]

@@ -123,5 +123,5 @@ def test_compare_names_the_argument_that_stock_lacks(project):
 
 def test_doctor_tries_the_ops_and_names_what_is_missing(monkeypatch):
     assert "mmcv's ops run" in cli("doctor")
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: name != "globox")
-    assert "pip install globox" in cli("doctor", code=1)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name != "mim")
+    assert "pip install openmim" in cli("doctor", code=1)

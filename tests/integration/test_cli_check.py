@@ -39,7 +39,7 @@ def test_check_fails_where_training_would_be_wrong(project):
         (["cat", "naïve dog"], 80, "num_classes is 80"),
     ],
 )
-def test_d1_check_on_a_stock_config(tmp_path, classes, heads, finding):
+def test_check_compares_a_stock_configs_classes_with_the_data(tmp_path, classes, heads, finding):
     config = Config.fromfile(STOCK_CONFIGS / "atss/atss_r50_fpn_1x_coco.py")
     config.model.bbox_head.num_classes = heads
     for split in ("train", "val"):

@@ -1,4 +1,4 @@
-"""COCO folders with the faults that users report: the D rows."""
+"""COCO folders with the faults that users report."""
 
 import json
 import math
@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 from mmdet.registry import TRANSFORMS
 
-from mmdet_ext.data import coco as coco_reader
+from mmdet_ext.data.files import MAX_JSON_BYTES
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.source import read_source
 from tests import folders
@@ -36,20 +36,20 @@ def add_root(coco, split):
 
 HARMLESS = {
     "clean": lambda coco, split: None,
-    "d2 another order in val": renumber_val,
-    "d3 a root named like a class": add_root,
-    "d4 ids from 0": each("annotations", lambda a: dict(id=a["id"] - 1)),
-    "d4 repeated ids": each("annotations", lambda a: dict(id=7)),
-    "d5 no area or iscrowd": without("area", "iscrowd"),
-    "d5 area 0": each("annotations", lambda a: dict(area=0)),
-    "d5 area of the image": each("annotations", lambda a: dict(area=200 * 100)),
-    "d8 windows paths": each("images", lambda i: dict(file_name=f"C:\\data\\{i['file_name']}")),
-    "d8 upper case": each("images", lambda i: dict(file_name=i["file_name"].upper())),
-    "d8 text ids": each("annotations", lambda a: dict(id=f"a{a['id']}")),
-    "d8 image ids as text": each("annotations", lambda a: dict(image_id=str(a["image_id"]))),
-    "d8 numbers as text": each("annotations", lambda a: dict(bbox=list(map(str, a["bbox"])))),
-    "d9 no segmentation": without("segmentation"),
-    "d9 empty segmentation": each("annotations", lambda a: dict(segmentation=[])),
+    "another order in val": renumber_val,
+    "a root named like a class": add_root,
+    "ids from 0": each("annotations", lambda a: dict(id=a["id"] - 1)),
+    "repeated ids": each("annotations", lambda a: dict(id=7)),
+    "no area or iscrowd": without("area", "iscrowd"),
+    "area 0": each("annotations", lambda a: dict(area=0)),
+    "area of the image": each("annotations", lambda a: dict(area=200 * 100)),
+    "windows paths": each("images", lambda i: dict(file_name=f"C:\\data\\{i['file_name']}")),
+    "upper case": each("images", lambda i: dict(file_name=i["file_name"].upper())),
+    "text ids": each("annotations", lambda a: dict(id=f"a{a['id']}")),
+    "image ids as text": each("annotations", lambda a: dict(image_id=str(a["image_id"]))),
+    "numbers as text": each("annotations", lambda a: dict(bbox=list(map(str, a["bbox"])))),
+    "no segmentation": without("segmentation"),
+    "empty segmentation": each("annotations", lambda a: dict(segmentation=[])),
 }
 
 
@@ -63,7 +63,7 @@ def test_harmless_faults_train_and_evaluate_as_a_clean_file(tmp_path, name):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_d8_windows_encodings(tmp_path, encoding):
+def test_windows_encodings_are_read(tmp_path, encoding):
     assert as_trained(write_coco(tmp_path, encoding=encoding)) == EXPECTED
 
 
@@ -72,7 +72,7 @@ def test_a_legacy_encoding_is_named(tmp_path):
         read_source(write_coco(tmp_path, encoding="cp1252"))
 
 
-def test_d1_labels_follow_the_configs_names(tmp_path):
+def test_labels_follow_the_configs_names(tmp_path):
     write_coco(tmp_path)
     assert as_trained(tmp_path, CLASSES[::-1]) == EXPECTED
     assert evaluate(tmp_path, "val", CLASSES[::-1], perfect)["bbox_mAP"] == 1
@@ -80,7 +80,7 @@ def test_d1_labels_follow_the_configs_names(tmp_path):
         as_trained(tmp_path, ["cat", "dog"])
 
 
-def test_d6_bad_boxes_leave_training_and_evaluation_and_are_named(tmp_path):
+def test_bad_boxes_leave_training_and_evaluation_and_are_named(tmp_path):
     bad = [[5, 5, 0, 9], [5, 5, -3, 9], [500, 5, 9, 9], [math.nan, 5, 9, 9], [190, 90, 50, 50]]
 
     def add(coco, split):
@@ -102,7 +102,7 @@ def test_d6_bad_boxes_leave_training_and_evaluation_and_are_named(tmp_path):
         (lambda x, y, w, h: [x, y, x + w, y + h], "x1, y1, x2, y2"),
     ],
 )
-def test_d6_another_convention_is_refused(tmp_path, convert, cause):
+def test_another_convention_is_refused(tmp_path, convert, cause):
     write_coco(tmp_path, each("annotations", lambda a: dict(bbox=convert(*a["bbox"]))))
     with pytest.raises(DataError, match=f"train.json: boxes .* look like {cause}"):
         as_trained(tmp_path)
@@ -127,14 +127,14 @@ def rotated(path, size):
         ),
     ],
 )
-def test_d7_bad_images_are_named_before_training(tmp_path, damage, cause):
+def test_bad_images_are_named_before_training(tmp_path, damage, cause):
     damage(write_coco(tmp_path) / "images/b.jpg")
     assert cause in problems(tmp_path, fatal=True) and "b.jpg" in problems(tmp_path, fatal=True)
     with pytest.raises(DataError, match=cause):
         as_trained(tmp_path)
 
 
-def test_d7_a_rotation_that_the_boxes_follow_is_read_upright(tmp_path):
+def test_a_rotation_that_the_boxes_follow_is_read_upright(tmp_path):
     rotated(write_coco(tmp_path) / "images/a.jpg", (100, 200))
     assert problems(tmp_path, fatal=True) == ""
     load = TRANSFORMS.build(dict(type="LoadImageFromFile"))
@@ -142,7 +142,7 @@ def test_d7_a_rotation_that_the_boxes_follow_is_read_upright(tmp_path):
 
 
 @pytest.mark.parametrize("mask", [[], None, [[1, 2, 3, 4]]])
-def test_d9_missing_masks_are_named_when_asked_for(tmp_path, mask):
+def test_missing_masks_are_named_when_asked_for(tmp_path, mask):
     write_coco(tmp_path, lambda coco, split: coco["annotations"][1].update(segmentation=mask))
     assert "2 in a.jpg" in problems(tmp_path, fatal=True, masks=True)
     with pytest.raises(DataError, match=r"2 in a\.jpg"):
@@ -150,7 +150,7 @@ def test_d9_missing_masks_are_named_when_asked_for(tmp_path, mask):
 
 
 @pytest.mark.parametrize("name", ["{{ fileDirname }}", "{{$HOME:x}}"])
-def test_d10_names_that_mmengine_substitutes_are_refused(tmp_path, name):
+def test_names_that_mmengine_substitutes_are_refused(tmp_path, name):
     write_coco(tmp_path / "a", lambda coco, split: coco["categories"][0].update(name=name))
     assert name in problems(tmp_path / "a", fatal=True)
     assert name in problems(write_coco(tmp_path / name), fatal=True)
@@ -174,7 +174,7 @@ def test_broken_json_is_named(tmp_path, text, cause):
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (tmp_path / "train.json").open("wb") as file:
-        file.truncate(coco_reader.MAX_JSON_BYTES + 1)  # sparse
+        file.truncate(MAX_JSON_BYTES + 1)  # sparse
     with pytest.raises(DataError, match="above the limit"):
         read_source(tmp_path)
 

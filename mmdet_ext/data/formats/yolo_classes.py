@@ -1,0 +1,78 @@
+"""The names of YOLO's class numbers."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mmdet_ext.data.files import Folder, parts_of, read_text
+from mmdet_ext.data.records import DataError, clean_name
+
+CLASS_FILES = ("classes.txt", "_darknet.labels")
+LINE_END = re.compile(r"\r*\n|\r")
+
+
+class ClassList(NamedTuple):
+    file: str
+    names: list[str]  # "" for a blank line
+
+    def numbered(self, used: Collection[int]) -> list[str]:
+        """The name of each number.
+
+        Tools differ on whether a blank line takes a number, so the numbers in use must tell.
+        """
+        packed = [name for name in self.names if name]
+        if repeated := [name for name, count in Counter(packed).items() if count > 1]:
+            raise DataError(f"{self.file} gives the class {repeated[0]!r} two numbers.")
+        if not all(number < len(self.names) and self.names[number] for number in used):
+            return packed
+        if not all(number < len(packed) for number in used):
+            return self.names
+        for number in sorted(used):
+            if packed[number] != self.names[number]:
+                raise DataError(
+                    f"{self.file}: line {self.names.index('') + 1} is blank, so class {number} "
+                    f"could be {self.names[number]!r} or {packed[number]!r}. Remove the blank "
+                    "line, or put a name on it."
+                )
+        return packed
+
+
+def is_class_file(path: str) -> bool:
+    name = parts_of(os.path.basename(path))[0]
+    return name in CLASS_FILES or name.endswith(".names")
+
+
+def class_files(folder: Folder) -> list[str]:
+    return [path for path in folder.ending(".txt", ".names", ".labels") if is_class_file(path)]
+
+
+def read_class_file(path: str) -> ClassList:
+    """A file with a name on each line."""
+    return ClassList(path, [clean_name(line) for line in LINE_END.split(read_text(path).rstrip())])
+
+
+def agreed(lists: Sequence[ClassList]) -> ClassList:
+    """The longest of lists of equal standing, which must all begin alike."""
+    longest = max(lists, key=lambda one: len(one.names))
+    for other in lists:
+        if other.names != longest.names[: len(other.names)]:
+            raise disagreement(longest, other)
+    return longest
+
+
+def refuse_renumbering(settings: ClassList, other: ClassList) -> None:
+    """Settings may rename the classes of a list that lies with the labels, but not reorder them."""
+    number_of = {name.casefold(): number for number, name in enumerate(settings.names)}
+    for number, name in enumerate(filter(None, other.names)):
+        if number_of.get(name.casefold(), number) != number:
+            raise disagreement(settings, other)
+
+
+def disagreement(first: ClassList, second: ClassList) -> DataError:
+    return DataError(
+        f"{first.file} has the classes {first.names[:20]}, but {second.file} has "
+        f"{second.names[:20]}. Remove the wrong file or, if the right one is a YAML or .data "
+        "file, give it in place of the folder."
+    )
