@@ -10,15 +10,15 @@ from mmdet_ext.cli.console import console, new_folder, unused_path, with_progres
 from mmdet_ext.data.records import DataError
 from mmdet_ext.evaluation.results import coco_results
 from mmdet_ext.predict import Detector, Prediction, image_files
-from mmdet_ext.viz import draw_detections
+from mmdet_ext.viz import detections, draw_detections
 
 
 def save_picture(
     prediction: Prediction, classes: Sequence[str], file: Path, score: float = 0.3
 ) -> None:
     """Save the prediction's image with its detections of at least ``score``."""
-    image = mmcv.imread(prediction.path, channel_order="rgb")
-    draw_detections(image, prediction.found, classes, score).savefig(file)
+    image = mmcv.imread(prediction.path)
+    detections.save_picture(draw_detections(image, prediction.found, classes, score), file)
 
 
 def predict(run: str, images: Sequence[str], score: float, batch_size: int, pictures: bool) -> None:

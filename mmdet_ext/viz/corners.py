@@ -27,7 +27,7 @@ from mmdet_ext.models.geometry import ImageGeometry
 from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.ops.cells import cell_xy
 from mmdet_ext.ops.deform import sampling_shifts
-from mmdet_ext.viz.detections import INCHES, draw_box, show_image
+from mmdet_ext.viz.axes import INCHES, draw_box, show_image
 
 TITLES = {TL: "Top-left", BR: "Bottom-right", CT: "Centre"}
 COLORS = {TL: "red", BR: "deepskyblue"}

@@ -12,7 +12,7 @@ from mmdet_ext.functional.assign.atss import adaptive_threshold, find_candidates
 from mmdet_ext.functional.boxes import box_area
 from mmdet_ext.functional.dense.pyramid import Pyramid
 from mmdet_ext.functional.dense.targets import Targets
-from mmdet_ext.viz.detections import draw_box, show_image
+from mmdet_ext.viz.axes import draw_box, show_image
 
 NUM_COLUMNS = 3
 PANEL_INCHES = 5

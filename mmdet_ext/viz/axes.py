@@ -1,0 +1,25 @@
+"""Images and boxes on matplotlib's axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+INCHES = 6  # the width of a figure of one image
+
+
+def show_image(axes: Axes, image: np.ndarray) -> None:
+    """Fill the axes with an RGB image, so that pixel (0, 0) spans 0 to 1 as boxes have it."""
+    height, width = image.shape[:2]
+    axes.imshow(image, extent=(0, width, height, 0))
+    axes.set(xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
+
+
+def draw_box(axes: Axes, box: Sequence[float], color: str, **style: object) -> None:
+    """Outline x1, y1, x2, y2. ``style`` takes the properties of matplotlib's ``Rectangle``."""
+    x1, y1, x2, y2 = box
+    patch = Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=color)
+    patch.update(style)
+    axes.add_patch(patch)
