@@ -51,7 +51,7 @@ class Explanation(NamedTuple):
 
 def rules_of(head: DenseCore) -> dict[str, Rule]:
     """The head's own rule, and the paper's four on the head's levels."""
-    anchors = head.anchors
+    anchors = head.prior_box_generator
     first_anchors = torch.stack(anchors.base_anchors)[:, 0]
     centers = ((first_anchors[:, :2] + first_anchors[:, 2:]) / 2).tolist()
     points = AnchorGenerator(anchors.strides, ratios=[1.0], scales=[POINT_SIDE], centers=centers)

@@ -1,4 +1,8 @@
-"""Geometry of boxes, on sides (4, ...) and points (2, ...) that broadcast against each other."""
+"""Geometry of boxes and points that broadcast against each other.
+
+``sides`` are boxes transposed: x1, y1, x2 and y2 along the first axis, (4, ...). Points are
+(2, ...) likewise.
+"""
 
 import math
 from collections.abc import Iterator

@@ -32,6 +32,9 @@ GTS_PER_CALL = 32  # of a custom IoU calculator, which can only give a whole mat
 class ATSSAssigner(BaseAssigner):
     """Adaptive training sample selection, in time and memory that grow with boxes + priors.
 
+    Any mmdet head can call ``assign``. Our dense heads do not: they read ``topk`` and
+    ``ignore_iof_thr``, and apply the same functions to a whole batch.
+
     Args:
         topk: Candidates per level. With A anchors in a cell, the paper takes 9 * A.
         alpha: If set, candidates are rated by DDOD's ``score ** (1 - alpha) * IoU ** alpha``
@@ -86,7 +89,7 @@ class ATSSAssigner(BaseAssigner):
             The result, whose ``gt_inds`` (P,) are -1 for an ignored prior, 0 for a negative, and
             i + 1 for a positive of box i.
         """
-        if isinstance(num_level_priors, InstanceData):  # the short call
+        if isinstance(num_level_priors, InstanceData):  # the short call: each is one place early
             if gt_instances is not None:
                 gt_instances_ignore = gt_instances
             gt_instances = num_level_priors
@@ -109,6 +112,7 @@ class ATSSAssigner(BaseAssigner):
                 candidates = self._rate(candidates, pred_instances, gt_instances.labels)
                 claims = claim_positives(candidates)
             assigned, max_overlaps = settle_claims(claims, num_priors, NO_OVERLAP)
+            # Every claim on a prior writes the label of that prior's winner, so they agree.
             winners = assigned.take(claims.prior_inds) - FIRST_GT
             labels.scatter_(0, claims.prior_inds, gt_instances.labels.take(winners).long())
         else:
@@ -123,10 +127,7 @@ class ATSSAssigner(BaseAssigner):
     ) -> Candidates:
         masks = PriorMasks(ignored=None if ignored is None else ignored[None])
         candidates = find_candidates(priors, gt_bboxes, self.topk, masks)
-        if candidates.neighbors.searched_whole_level:
-            self.routes["search"] += 1
-        else:
-            self.routes["window" if priors.grids else "small"] += 1
+        self.routes[candidates.nearest.route] += 1
         return candidates
 
     def _rate(self, candidates: Candidates, pred: InstanceData, gt_labels: Tensor) -> Candidates:
@@ -143,7 +144,7 @@ class ATSSAssigner(BaseAssigner):
                 f"{sorted(pred.keys())}. Use a head that passes scores and bboxes (DDODHead), "
                 "or leave alpha out."
             )
-        prior_inds = candidates.neighbors.prior_inds
+        prior_inds = candidates.nearest.prior_inds
         pred_sides = sides_at(get_box_tensor(pred.bboxes), prior_inds).float()
         overlaps = self._overlaps(pred_sides, candidates.gt_sides)
         scores = pred.scores[prior_inds, gt_labels[:, None]].float().sigmoid()

@@ -16,6 +16,8 @@ from mmengine import model as mmengine_model
 from mmengine.model.utils import _BatchNormXd
 from torch import nn
 
+from mmdet_ext.models.overrides import is_patched
+
 # Exact types: a subclass may compute in another way. This package's own layers need no entry.
 _KNOWN_TYPES: set[type] = {
     # torch
@@ -127,9 +129,7 @@ def _is_patched(layer: nn.Module) -> bool:
     for name, value in vars(layer).items():
         if callable(value) and callable(getattr(layer_type, name, None)):
             return True
-    # A wrapper copies a function's __module__, but not the globals of the place that defined it.
-    defined_in = getattr(layer_type.forward, "__globals__", {}).get("__name__")
-    return all(base.__module__ != defined_in for base in layer_type.__mro__)
+    return is_patched(layer_type, "forward")
 
 
 def _crashes(layer: nn.Module) -> bool:

@@ -7,17 +7,27 @@ from mmengine.logging import print_log
 from torch import nn
 
 
-def is_patched(function: object) -> bool:
-    """Whether a method of mmdet's or ours has been swapped out, as mmdeploy's rewriters do."""
-    package = getattr(function, "__module__", "").partition(".")[0]
-    return package not in ("mmdet", "mmdet_ext")
+def is_patched(cls: type, name: str) -> bool:
+    """Whether a class's method was written outside its own and its bases' modules.
+
+    That is what mmdeploy's rewriters and other monkey patches do.
+    """
+    function = getattr(cls, name)
+    while _home_of(function).startswith("torch.") and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__  # a decorator such as torch.no_grad
+    return all(base.__module__ != _home_of(function) for base in cls.__mro__)
 
 
-def overridden_method(module: nn.Module, base: type, names: Iterable[str]) -> str | None:
+def _home_of(function: object) -> str:
+    # A wrapper copies a function's __module__, but not the globals of the place that defined it.
+    return getattr(function, "__globals__", {}).get("__name__", "")
+
+
+def overridden_method(module: object, base: type, names: Iterable[str]) -> str | None:
     """The first of ``base``'s named methods that a subclass, the instance or a patch replaces."""
     for name in names:
-        function = getattr(type(module), name)
-        if name in vars(module) or function is not getattr(base, name) or is_patched(function):
+        is_inherited = getattr(type(module), name) is getattr(base, name)
+        if name in vars(module) or not is_inherited or is_patched(base, name):
             return f"{type(module).__name__}.{name}"
     return None
 

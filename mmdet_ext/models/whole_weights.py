@@ -163,7 +163,7 @@ class WholeWeights(BaseModule):
         )
         self._unchecked_load = _Load(
             prefix=prefix,
-            missing_keys=missing_keys,
+            missing_keys=missing_keys,  # the list itself, to which later layers append
             error_msgs=error_msgs,
             signed_distances=local_metadata.get(SIGNED_DISTANCES),
             biases=self._biases_after_loading(state_dict, prefix),

@@ -58,9 +58,9 @@ def draw_thresholds(pyramid: Pyramid, gt_bboxes: Tensor, topk: int) -> Figure:
     by_area = box_area(gt_bboxes.T).argsort()
     shown = gt_bboxes[by_area[[0, len(gt_bboxes) // 2, -1]]]
     candidates = find_candidates(pyramid.priors, shown, topk)
-    exists = candidates.neighbors.exists
+    exists = candidates.nearest.exists
     thresholds = adaptive_threshold(candidates.overlaps, exists)[:, 0].tolist()
-    level_inds = pyramid.level_of(candidates.neighbors.prior_inds)
+    level_inds = pyramid.level_of(candidates.nearest.prior_inds)
 
     figure = Figure(figsize=(12, 3.6), layout="constrained")
     for row, axes in enumerate(figure.subplots(1, len(shown))):

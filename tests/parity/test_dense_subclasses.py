@@ -1,6 +1,7 @@
 """The dense heads in other people's code: subclasses, patches, hooks and deployment tools."""
 
 import copy
+import functools
 import inspect
 import pickle
 
@@ -15,9 +16,10 @@ from mmengine import ConfigDict
 from benchmarks.scenes import random_scene
 from mmdet_ext.models import ATSSAssigner, ATSSHead, FCOSHead, RetinaHead
 from tests.dense import assignment, build, padded_batch, settings_of, twins
-from tests.support import assert_same_losses
+from tests.support import assert_same_detections, assert_same_losses
 
 HEADS = {"retina": RetinaHead, "fcos": FCOSHead, "atss": ATSSHead}
+FIRST_BEST = dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.4, gt_max_assign_all=False)
 every_head = pytest.mark.parametrize("recipe", HEADS)
 
 
@@ -84,6 +86,7 @@ def test_a_patched_step_is_called(recipe, where, batch, monkeypatch, log):
     else:
         original = head.stock_head.get_targets
 
+        @functools.wraps(original)
         def patched(*args, **kwargs):
             calls.append("get_targets")
             return original(*args, **kwargs)
@@ -94,18 +97,47 @@ def test_a_patched_step_is_called(recipe, where, batch, monkeypatch, log):
     assert len(log) == 1 and "get_targets" in log[0]
 
 
-def test_an_override_is_refused_with_an_option_that_it_would_lose():
+@pytest.mark.parametrize("recipe", ["retina", "atss"])
+def test_a_patched_assigner_is_called(recipe, batch):
+    head = build(recipe)
+    calls = []
+    head.assigner.assign = spy_on(type(head.assigner), "assign", calls).__get__(head.assigner)
+    head.loss(*batch)
+    assert len(calls) == 2
+
+
+def test_the_shared_steps_refuse_an_assigner_that_they_would_not_call(batch):
+    head = build("atss")
+    head.assigner = type("Mine", (ATSSAssigner,), {})(topk=9)
+    with pytest.raises(ValueError, match="cannot run this Mine"):
+        assignment(head, [random_scene((96, 128), 4)])
+
+
+def test_distances_are_in_pixels_on_stocks_path_while_training(batch):
+    post_process = spy_on(FCOSHead, "_bbox_post_process", [])
+    subclass = type("Mine", (FCOSHead,), dict(_bbox_post_process=post_process))
+    settings = settings_of("fcos-extras", test=dict(score_thr=0))
+    head = MODELS.build(ConfigDict(settings, type=subclass))
+    assert_same_detections(head.train().predict(*batch)[0], head.eval().predict(*batch)[0])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [dict(ignore_crowds=True), dict(reg_decoded_bbox=False, loss_bbox=dict(type="L1Loss"))],
+)
+def test_an_override_is_refused_with_an_option_that_it_would_lose(option):
     subclass = type("Mine", (ATSSHead,), dict(get_targets=spy_on(ATSSHead, "get_targets", [])))
     with pytest.raises(
-        ValueError, match=r"ignore_crowds cannot be combined with Mine\.get_targets"
+        ValueError, match=rf"{next(iter(option))}.* cannot be combined with Mine\.get_targets"
     ):
-        MODELS.build(ConfigDict(settings_of("atss", ignore_crowds=True), type=subclass))
+        MODELS.build(ConfigDict(settings_of("atss", **option), type=subclass))
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
         (dict(loss_bbox=dict(type="GHMR")), ["its loss", "GHMR"]),
+        (dict(train=dict(assigner=FIRST_BEST)), ["MaxIoUAssigner(gt_max_assign_all=False)"]),
         (dict(loss_cls=dict(type="CrossEntropyLoss")), ["prediction", "CrossEntropyLoss"]),
         (dict(bbox_coder=dict(type="LegacyDeltaXYWHBBoxCoder")), ["loss and prediction", "Legacy"]),
     ],

@@ -32,6 +32,13 @@ def test_portrait_and_landscape_take_the_fast_path(per_cell):
     assert assigner.routes == {"window": 3}
 
 
+def test_a_small_search_counts_as_small_also_on_known_priors():
+    assigner = ATSSAssigner(9)
+    for count in (1, 20, 1):
+        assigner.assign(*pyramid(), random_scene((256, 320), count).truth())
+    assert assigner.routes == {"window": 1, "small": 2}
+
+
 def test_k_times_a_candidates_reach_more_cells():
     pred, counts = pyramid(per_cell=9)
     truth = instances([101.3, 90.2, 188.1, 171.6])

@@ -35,7 +35,7 @@ class DenseGraph(Graph):
         centernesses = others[0] if others else None
         # The head's cached pyramid would fix the size of the input.
         featmap_sizes = [cls_score.shape[2:] for cls_score in cls_scores]
-        priors = torch.cat(head.anchors.grid_priors(featmap_sizes, device=batch.device))
+        priors = torch.cat(head.prior_box_generator.grid_priors(featmap_sizes, device=batch.device))
         entries = self._best_entries(cls_scores)
         bboxes, scores, labels = decode_entries(
             entries, priors, head.num_base_priors, head.regression, bbox_preds, centernesses

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from mmdet_ext.functional.assign.claims import Claims
-from mmdet_ext.functional.assign.nearest import Neighbors, nearest_priors
+from mmdet_ext.functional.assign.nearest import NearestPriors, nearest_priors
 from mmdet_ext.functional.assign.priors import NO_MASKS, PriorMasks, Priors
 from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.boxes import box_centers, depth_inside, iou, sides_at
@@ -21,7 +21,7 @@ MIN_DEPTH = 0.01  # pixels between a positive's center and the sides of its box
 class Candidates(NamedTuple):
     """The N priors that each of G boxes chooses from."""
 
-    neighbors: Neighbors
+    nearest: NearestPriors
     prior_sides: Tensor  # (4, G, N)
     gt_sides: Tensor  # (4, G, 1)
     overlaps: Tensor  # (G, N) the IoUs
@@ -47,10 +47,10 @@ def find_candidates(
         The candidates, N = L * ``topk`` for each box.
     """
     gt_sides = gt_bboxes.T.contiguous()
-    neighbors = nearest_priors(priors, box_centers(gt_sides), topk, masks, img_inds)
-    prior_sides = sides_at(priors.bboxes, neighbors.prior_inds)
+    nearest = nearest_priors(priors, box_centers(gt_sides), topk, masks, img_inds)
+    prior_sides = sides_at(priors.bboxes, nearest.prior_inds)
     gt_sides = gt_sides.unsqueeze(2)
-    return Candidates(neighbors, prior_sides, gt_sides, iou(prior_sides, gt_sides))
+    return Candidates(nearest, prior_sides, gt_sides, iou(prior_sides, gt_sides))
 
 
 def adaptive_threshold(overlaps: Tensor, exists: Tensor | None = None) -> Tensor:
@@ -80,12 +80,12 @@ def adaptive_threshold(overlaps: Tensor, exists: Tensor | None = None) -> Tensor
 
 def claim_positives(candidates: Candidates) -> Claims:
     """Each box claims the candidates that reach its threshold and have their center inside it."""
-    neighbors = candidates.neighbors
+    nearest = candidates.nearest
     overlaps = candidates.overlaps
-    is_pos = overlaps >= adaptive_threshold(overlaps, neighbors.exists)
+    is_pos = overlaps >= adaptive_threshold(overlaps, nearest.exists)
     is_pos &= depth_inside(box_centers(candidates.prior_sides), candidates.gt_sides) > MIN_DEPTH
-    if neighbors.is_usable is not None:
-        is_pos &= neighbors.is_usable
+    if nearest.is_usable is not None:
+        is_pos &= nearest.is_usable
     pos_inds = mask_to_inds(is_pos)
     gt_inds = pos_inds.div(overlaps.shape[1], rounding_mode="trunc")
-    return Claims(neighbors.prior_inds.take(pos_inds), gt_inds, overlaps.take(pos_inds))
+    return Claims(nearest.prior_inds.take(pos_inds), gt_inds, overlaps.take(pos_inds))

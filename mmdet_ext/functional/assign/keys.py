@@ -27,5 +27,10 @@ def first_key_at(distances: Tensor) -> Tensor:
     return distances.view(torch.int32).long() << INDEX_BITS
 
 
+def last_key_at(distances: Tensor) -> Tensor:
+    """The highest key of a prior at each distance."""
+    return first_key_at(distances) | MAX_INDEX
+
+
 IGNORED_KEY = int(first_key_at(torch.tensor(IGNORED_DISTANCE, dtype=torch.float32)))
 NO_PRIOR_KEY = int(first_key_at(torch.tensor(math.inf, dtype=torch.float32)))

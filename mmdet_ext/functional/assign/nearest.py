@@ -6,7 +6,7 @@ the proof fails (far outside the map, among ignored priors) that level is search
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,14 +25,18 @@ from mmdet_ext.functional.boxes import chunk_slices, take_columns
 
 SMALL_SEARCH = 12_000  # slots; up to here, whole levels take fewer steps than placing windows
 
+# How priors were found: in windows; in whole levels, the search being small; or in a whole level
+# for some point, since no window settled it.
+Route = Literal["window", "small", "search"]
 
-class Neighbors(NamedTuple):
+
+class NearestPriors(NamedTuple):
     """For each of G points, N = L * k priors, level by level. A mask is None if it is all true."""
 
-    prior_inds: Tensor  # (G, N)
+    prior_inds: Tensor  # (G, N); arbitrary where none exists
     exists: Tensor | None  # (G, N) False where a level has fewer than k valid priors
     is_usable: Tensor | None  # (G, N) False there, and for ignored priors
-    searched_whole_level: bool  # since no window settled it
+    route: Route
 
 
 class _Query(NamedTuple):
@@ -52,7 +56,7 @@ def nearest_priors(
     k: int,
     masks: PriorMasks = NO_MASKS,
     img_inds: Tensor | None = None,
-) -> Neighbors:
+) -> NearestPriors:
     """Find the k nearest priors of each level.
 
     Args:
@@ -63,26 +67,28 @@ def nearest_priors(
         img_inds: (G,) each point's row in the masks; None if they have one row.
 
     Returns:
-        The neighbors of each point, in no order within a level.
+        The priors of each point, in no order within a level.
     """
     query = _Query(priors, masks, points, img_inds)
     counts = priors.num_level_priors
     num_points = points.shape[1]
     k = min(k, max(counts))
+    route: Route
     if is_small_search(counts, num_points):
         keys = _nearest_keys(query, _whole_levels(counts, points.device), k)
-        searched_whole_level = False
+        route = "small"
     else:
         keys, unproved = _search_windows(query, k)
-        searched_whole_level = unproved is not None
+        route = "window" if unproved is None else "search"
         if unproved is not None:
             _search_whole_levels(query, unproved, keys)
 
     keys = keys.view(num_points, len(counts) * k)
+    # Usable priors < IGNORED_KEY <= ignored priors < NO_PRIOR_KEY <= invalid priors and padding.
     all_exist = masks.valid is None and min(counts) >= k
     exists = None if all_exist else keys < NO_PRIOR_KEY
     is_usable = exists if masks.ignored is None else keys < IGNORED_KEY
-    return Neighbors(prior_inds_of(keys), exists, is_usable, searched_whole_level)
+    return NearestPriors(prior_inds_of(keys), exists, is_usable, route)
 
 
 def is_small_search(num_level_priors: tuple[int, ...], num_points: int) -> bool:

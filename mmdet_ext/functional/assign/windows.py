@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.assign.keys import first_key_at
+from mmdet_ext.functional.assign.keys import last_key_at
 from mmdet_ext.functional.assign.priors import SAME_PLACE, Grid, level_starts
 
 FP32_MARGIN = 1 - 1e-5  # eases a bound on a distance, so that it holds after rounding
@@ -62,7 +62,7 @@ class Windows:
         self.safe_stride = self.stride * FP32_MARGIN
         # A point is within half a cell of the middle, unless the border stops the window.
         safe_distance = ((self.cells_to_outside - 0.5) * self.safe_stride).square().amin(0)
-        self.safe_key = first_key_at(safe_distance)[..., None]  # (1, L, 1)
+        self.safe_key = last_key_at(safe_distance)[..., None]  # (1, L, 1)
 
     def place(self, points: Tensor) -> Placement:
         """Center the windows on points (2, G), shifted inward at the borders."""
@@ -89,7 +89,7 @@ class Windows:
         beyond = (stopped + self.cells_to_outside).sub_(rounded).mul_(self.safe_stride)
         off_map = stopped.sub_(self.radius).relu_().mul_(self.safe_stride).flip(0)
         nearest_outside = beyond.square_().addcmul_(off_map, off_map).amin(0)
-        unproved = keys.amax(2) > first_key_at(nearest_outside)
+        unproved = keys.amax(2) > last_key_at(nearest_outside)
         return unproved if unproved.any() else None
 
 

@@ -31,13 +31,14 @@ class Entries(NamedTuple):
 def best_entries(
     cls_scores: Sequence[Tensor], num_base_priors: int, score_thr: float, nms_pre: int
 ) -> Entries:
-    """Choose the best entries of each level of each image.
+    """Choose the best entries of each level of each image, as ``filter_scores_and_topk`` does.
 
     Args:
         cls_scores: The logits (B, A * C, H, W) of each level.
         num_base_priors: A.
         score_thr: An entry's sigmoid must be above this.
-        nms_pre: The most entries of one level in one image.
+        nms_pre: The most entries of one level in one image. As in mmdet, -1 is not quite no limit:
+            it drops the lowest entry.
 
     Returns:
         The entries of the whole batch, level by level.
@@ -89,7 +90,7 @@ def _best_of_each_image(entries: Entries, nms_pre: int) -> Entries:
     kept = []
     start = 0
     for logits in entries.logits.split(counts):
-        num_kept = len(logits[:nms_pre])  # as in stock, nms_pre=-1 drops the lowest
+        num_kept = min(len(logits), nms_pre) if nms_pre >= 0 else max(len(logits) + nms_pre, 0)
         kept.append(logits.topk(num_kept, sorted=False).indices + start)
         start += len(logits)
     inds = torch.cat(kept)

@@ -68,7 +68,7 @@ def _nearby_claims(batch: Batch, gt_inds: Tensor) -> Claims:
     # Dividing by the finest prior's area keeps a coarse level from winning by its size alone.
     scores = nearby.overlaps - distances / box_area(nearby.prior_sides[..., :1])
     claimants = gt_inds[:, None].expand_as(scores)
-    claims = Claims(nearby.neighbors.prior_inds.flatten(), claimants.flatten(), scores.flatten())
-    if nearby.neighbors.is_usable is not None:
-        claims = claims.select(nearby.neighbors.is_usable)
-    return batch.flatten(claims)
+    claims = Claims(nearby.nearest.prior_inds.flatten(), claimants.flatten(), scores.flatten())
+    if nearby.nearest.is_usable is not None:
+        claims = claims.select(nearby.nearest.is_usable)
+    return batch.with_batch_inds(claims)

@@ -24,10 +24,10 @@ def sigmoid_focal_loss(
     num_base_priors = pyramid.num_base_priors
     # The logits of a group of levels are (B, A, C, cells). These are in that form too.
     by_cell = is_sampled.view(is_sampled.shape[0], -1, num_base_priors, 1)
-    neg_weights = by_cell.permute(0, 2, 3, 1).contiguous() * (1 - alpha)
+    neg_weights = by_cell.permute(0, 2, 3, 1).contiguous() * (1 - alpha)  # (B, A, 1, cells)
     base_inds, cell_inds = locate_priors(pos.prior_inds, num_base_priors)
 
-    # Each large level is a group of its own, and the rest are one.
+    # Levels run from large to small. Each large one is a group of its own, and the rest are one.
     num_large = sum(level.numel() > SMALL_MAP for level in cls_scores[:-1])
     groups = [[level] for level in cls_scores[:num_large]]
     groups.append(list(cls_scores[num_large:]))
@@ -50,7 +50,7 @@ def sigmoid_focal_loss(
         )
         cell_losses.append(focal_loss(logits, weights, pos_inds, alpha, gamma, keep_last_dim=True))
         first_cell += num_cells
-    return (torch.cat(cell_losses) * pyramid.is_cell_of_level).sum(1)
+    return (torch.cat(cell_losses) * pyramid.cell_level_onehot).sum(1)
 
 
 def sum_by_level(pos_losses: Tensor, targets: Targets) -> Tensor:

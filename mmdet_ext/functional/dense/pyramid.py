@@ -10,7 +10,7 @@ from mmdet_ext.functional.assign.priors import SAME_PLACE, Grid, Priors, level_s
 from mmdet_ext.functional.batch import ragged_arange
 from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, box_centers, centers_of_bboxes
 
-CELLS_AT_ONCE = PAIRS_AT_ONCE // 8  # a rule keeps about eight numbers for each
+CELLS_IN_A_PART = PAIRS_AT_ONCE // 8  # a rule keeps about eight numbers for each
 
 
 class Pyramid:
@@ -49,7 +49,7 @@ class Pyramid:
 
     @cached_property
     @torch.inference_mode(False)
-    def is_cell_of_level(self) -> Tensor:
+    def cell_level_onehot(self) -> Tensor:
         """(L, the cells of all levels): 1 where a cell is on the level, else 0."""
         lengths = [height * width for height, width in self.featmap_sizes]
         return torch.block_diag(*self.origins.new_ones(sum(lengths)).split(lengths))
@@ -107,8 +107,8 @@ class Pyramid:
 
 
 def _part_lengths(num_cells: Tensor) -> list[int]:
-    """How many rectangles go into each part, so that it has about ``CELLS_AT_ONCE`` cells."""
-    if int(num_cells.sum()) <= CELLS_AT_ONCE:
+    """How many rectangles go into each part, so that it has about ``CELLS_IN_A_PART`` cells."""
+    if int(num_cells.sum()) <= CELLS_IN_A_PART:
         return [len(num_cells)]
-    part_inds = (num_cells.cumsum(0) - num_cells) // CELLS_AT_ONCE
+    part_inds = (num_cells.cumsum(0) - num_cells) // CELLS_IN_A_PART
     return part_inds.unique_consecutive(return_counts=True)[1].tolist()

@@ -29,22 +29,22 @@ class Batch(NamedTuple):
     num_imgs: int
     masks: PriorMasks
 
-    def flatten(self, claims: Claims) -> Claims:
-        """The claims with their priors numbered through the batch, as in a flat (B, P) tensor."""
+    def with_batch_inds(self, claims: Claims) -> Claims:
+        """The claims with their priors numbered from 0 to B * P, as in a flat (B, P) tensor."""
         img_inds = self.gt.img_inds.take(claims.gt_inds)
         flat_inds = claims.prior_inds.add(img_inds, alpha=self.pyramid.num_priors)
         return claims._replace(prior_inds=flat_inds)
 
-    def usable(self, flat_claims: Claims) -> Claims:
+    def usable(self, batch_claims: Claims) -> Claims:
         """The claims on priors that are valid and not ignored."""
         is_usable = self.masks.usable()
         if is_usable is None:
-            return flat_claims
-        return flat_claims.select(is_usable.take(flat_claims.prior_inds))
+            return batch_claims
+        return batch_claims.select(is_usable.take(batch_claims.prior_inds))
 
-    def settle(self, flat_claims: Claims) -> tuple[Tensor, Tensor]:
+    def settle(self, batch_claims: Claims) -> tuple[Tensor, Tensor]:
         """The assignment (B, P), and each prior's best score."""
-        assigned, scores = settle_claims(flat_claims, self.num_imgs * self.pyramid.num_priors)
+        assigned, scores = settle_claims(batch_claims, self.num_imgs * self.pyramid.num_priors)
         return assigned.view(self.num_imgs, -1), scores.view(self.num_imgs, -1)
 
 
@@ -65,7 +65,8 @@ class AdaptiveSelection:
         candidates = find_candidates(
             batch.pyramid.priors, batch.gt.bboxes, self.topk, batch.masks, batch.gt.img_inds
         )
-        assigned, _ = batch.settle(batch.flatten(claim_positives(candidates)))
+        claims = batch.with_batch_inds(claim_positives(candidates))  # all on usable priors
+        assigned, _ = batch.settle(claims)
         return assigned
 
 
@@ -74,7 +75,8 @@ class SpatialScaleSelection:
     """FCOS's rule, registered as ``SpatialScaleAssigner``.
 
     A prior is positive if its center is in the box, and its distance to the box's furthest side is
-    in the range of its level. Among several boxes the smallest wins.
+    in the range of its level. Among several boxes the smallest wins. It is no ``BaseAssigner``:
+    only our dense heads take it, and a subclass overrides ``__call__``.
 
     Args:
         regress_ranges: The least and the largest such distance of each level, in pixels.
@@ -122,7 +124,8 @@ class SpatialScaleSelection:
             is_pos = in_range & (depth_inside(points, region) > 0)
             claimants = gt_inds.take(pair_inds)
             claims.append(Claims(prior_inds, claimants, smallness.take(claimants)).select(is_pos))
-        assigned, _ = batch.settle(batch.usable(batch.flatten(Claims.concat(claims))))
+        batch_claims = batch.with_batch_inds(Claims.concat(claims))
+        assigned, _ = batch.settle(batch.usable(batch_claims))
         return assigned
 
 
@@ -142,7 +145,8 @@ class IoUSelection:
     min_pos_iou: float | None
 
     def __call__(self, batch: Batch) -> Tensor:
-        claims = batch.usable(batch.flatten(self._overlapping_pairs(batch)))
+        claims = batch.with_batch_inds(self._overlapping_pairs(batch))
+        claims = batch.usable(claims)
         assigned, max_overlaps = batch.settle(claims)
         not_pos = max_overlaps < self.pos_iou_thr
         assigned.masked_fill_(not_pos, NEGATIVE)

@@ -134,7 +134,7 @@ def _decoding_cause(head: "CentripetalHead") -> str | None:
 
 def _patch_of_stock(name: str) -> str | None:
     """A patch on a method of stock's class that ours hides, as mmdeploy's rewriters make."""
-    return f"a patch of mmdet's {name}" if is_patched(getattr(StockHead, name)) else None
+    return f"a patch of mmdet's {name}" if is_patched(StockHead, name) else None
 
 
 def _require_stock_grouping(head: "CentripetalHead", cause: str) -> None:

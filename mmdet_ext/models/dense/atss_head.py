@@ -45,7 +45,9 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         with_scale: Multiply each level's box predictions by a learned scalar.
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.
-        positive_for_every_box: Give every box a positive, however small or thin it is.
+        positive_for_every_box: Give every box a positive, however small or thin it is. Its
+            centerness target is at least 0.5. Distances from a point are then signed, so that a
+            checkpoint needs the setting that it was trained with.
     """
 
     stock_head = stock.ATSSHead
@@ -124,6 +126,8 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         choices = super().choices_beyond_stock()
         if self.loss_centerness is None:
             choices.append("loss_centerness=None")
+        if not self.reg_decoded_bbox:  # stock's loss decodes all the same
+            choices.append("reg_decoded_bbox=False")
         if isinstance(self.regression, PointRegression):
             choices.append("regression from a point")
         if isinstance(self.assigner, MaxIoUAssigner):

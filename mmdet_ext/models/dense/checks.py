@@ -11,7 +11,7 @@ from mmdet.models.task_modules import (
 
 from mmdet_ext.functional.dense.selection import SpatialScaleSelection
 from mmdet_ext.models.atss_assigner import ATSSAssigner
-from mmdet_ext.models.dense.parts import IOU_LOSSES, covers_assigner
+from mmdet_ext.models.dense.parts import IOU_LOSSES, uncovered_in_assigner
 
 if TYPE_CHECKING:
     from mmdet_ext.models.dense.core import DenseCore
@@ -45,7 +45,7 @@ def check_choices(head: "DenseCore") -> None:
             f"{name}: there are {len(assigner.regress_ranges)} regress_ranges for "
             f"{num_levels} strides."
         )
-    by_iou = isinstance(assigner, MaxIoUAssigner) and covers_assigner(assigner)
+    by_iou = isinstance(assigner, MaxIoUAssigner) and not uncovered_in_assigner(assigner)
     has_centerness = getattr(head, "loss_centerness", None) is not None
     if by_iou and (from_point or has_centerness) and not head.in_gt_box:
         raise ValueError(

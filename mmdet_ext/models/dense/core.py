@@ -26,22 +26,28 @@ from mmdet_ext.models.whole_weights import WholeWeights
 class DenseCore(WholeWeights, StockFallback):
     """Goes before a stock head among the bases. That head supplies the layers and components."""
 
-    translations = (*StockFallback.translations, "anchors", "regression", "selection")
+    cached_from_components = (
+        *StockFallback.cached_from_components,
+        "prior_box_generator",
+        "regression",
+        "selection",
+    )
 
     def set_up(self, in_gt_box: bool, ignore_crowds: bool, positive_for_every_box: bool) -> None:
         """End ``__init__``: take the options that stock lacks, and check the components."""
         self.in_gt_box = in_gt_box
         self.ignore_crowds = ignore_crowds
         self.positive_for_every_box = positive_for_every_box
+        self.assigner = getattr(self, "assigner", None)  # stock sets none without a train_cfg
         check_choices(self)
-        self.loss_falls_back()
+        self.loss_falls_back()  # so that it logs or refuses now, and not at the first batch
 
     def choices_beyond_stock(self) -> list[str]:
         options = ("in_gt_box", "ignore_crowds", "positive_for_every_box")
         return [option for option in options if getattr(self, option)]
 
     @cached_property
-    def anchors(self) -> AnchorGenerator:
+    def prior_box_generator(self) -> AnchorGenerator:
         """The generator of the priors as boxes, also where they are points."""
         return as_anchor_generator(self.prior_generator)
 
@@ -51,8 +57,14 @@ class DenseCore(WholeWeights, StockFallback):
 
     @cached_property
     def selection(self) -> Selection:
+        """The assigner's rule, in the form that takes a whole batch."""
         if self.assigner is None:
             raise ValueError(f"{type(self).__name__} cannot train without train_cfg.assigner.")
+        cause = parts.uncovered_in_assigner(self.assigner)
+        if cause is not None:
+            raise ValueError(
+                f"{type(self).__name__}.assign cannot run {cause}. Use mmdet's get_targets."
+            )
         return parts.selection_of(self.assigner)
 
     @property
@@ -72,12 +84,12 @@ class DenseCore(WholeWeights, StockFallback):
     def pyramid(self, featmaps: Sequence[Tensor]) -> Pyramid:
         """The priors of maps (B, ., H, W), one for each level."""
         featmap_sizes = tuple(featmap.shape[2:] for featmap in featmaps)
-        return build_pyramid(self.anchors, featmap_sizes, featmaps[0].device)
+        return build_pyramid(self.prior_box_generator, featmap_sizes, featmaps[0].device)
 
     def valid_priors(self, pyramid: Pyramid, batch_img_metas: Sequence[dict]) -> Tensor | None:
         """Which priors (B, P) are trained; None if all."""
         allowed_border = self.train_cfg.get("allowed_border", -1)
-        return valid_priors(self.anchors, pyramid, batch_img_metas, allowed_border)
+        return valid_priors(self.prior_box_generator, pyramid, batch_img_metas, allowed_border)
 
     def assign(
         self,
@@ -87,6 +99,8 @@ class DenseCore(WholeWeights, StockFallback):
         batch_gt_instances_ignore: OptInstanceList = None,
     ) -> Targets:
         """Choose the positives of a whole batch, by the head's assigner and options.
+
+        This is the counterpart of stock's ``get_targets``.
 
         Args:
             cls_scores: The maps (B, ., H, W) of each level, for their sizes and device.
@@ -161,6 +175,8 @@ class DenseCore(WholeWeights, StockFallback):
             Each image's ``bboxes`` (M, 4), ``scores`` (M,) and ``labels`` (M,).
         """
         self.require_whole_weights()
+        if self.bbox_preds_in_strides:
+            bbox_preds = self.strides_to_pixels(bbox_preds)
         if self.prediction_falls_back():
             return super().predict_by_feat(
                 cls_scores, bbox_preds, score_factors, batch_img_metas, cfg, rescale, with_nms
@@ -169,8 +185,6 @@ class DenseCore(WholeWeights, StockFallback):
             raise ValueError("predict_by_feat needs batch_img_metas, for each image's shape.")
         cfg = self.test_cfg if cfg is None else cfg
         with torch.no_grad():
-            if self.bbox_preds_in_strides:
-                bbox_preds = self.strides_to_pixels(bbox_preds)
             priors = self.pyramid(cls_scores).priors.bboxes
             entries = best_entries(
                 cls_scores, self.num_base_priors, cfg.get("score_thr", 0), cfg.get("nms_pre", -1)

@@ -11,7 +11,7 @@ from mmdet_ext.models.overrides import is_patched, log_stock_path, overridden_me
 
 STOCK_PREDICT_STEPS = ("_predict_by_feat_single", "_bbox_post_process")
 # The attributes of a head from which the fast path's counterparts are made.
-TRANSLATED_FROM = frozenset(
+COMPONENT_NAMES = frozenset(
     {
         "prior_generator",
         "bbox_coder",
@@ -28,29 +28,35 @@ TRANSLATED_FROM = frozenset(
 class StockFallback(BaseDenseHead):
     """Finds the component or the overridden method, if any, that the fast path does not cover.
 
-    The components are looked at once, and again only after one has been replaced.
+    The components' types are looked at once, and again only after one has been replaced.
     """
 
     stock_head: ClassVar[type]
     stock_loss_steps: ClassVar[tuple[str, ...]]  # the methods that its ``loss_by_feat`` calls
     # The cached properties that depend on the components.
-    translations: ClassVar[tuple[str, ...]] = ("_uncovered_in_loss", "_uncovered_in_prediction")
-    assigner: Any = None
+    cached_from_components: ClassVar[tuple[str, ...]] = (
+        "_uncovered_in_loss",
+        "_uncovered_in_prediction",
+    )
+    assigner: Any
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in TRANSLATED_FROM:
-            for translation in self.translations:
-                self.__dict__.pop(translation, None)
+        if name in COMPONENT_NAMES:
+            for cached in self.cached_from_components:
+                self.__dict__.pop(cached, None)
 
     def uncovered(self) -> str | None:
         """The component or overridden method for which training takes stock's path, if any."""
-        overridden = overridden_method(self, self.stock_head, self.stock_loss_steps)
-        return self._uncovered_in_loss or overridden
+        return (
+            self._uncovered_in_loss
+            or parts.uncovered_in_assigner(self.assigner)
+            or overridden_method(self, self.stock_head, self.stock_loss_steps)
+        )
 
     def uncovered_in_prediction(self) -> str | None:
         """The same for prediction."""
-        if is_patched(self.stock_head.predict_by_feat):  # type: ignore[attr-defined]
+        if is_patched(self.stock_head, "predict_by_feat"):
             return "a rewriter of predict_by_feat"
         if torch.jit.is_tracing():
             return "tracing"
@@ -88,7 +94,6 @@ class StockFallback(BaseDenseHead):
         for component, covers in (
             (self.prior_generator, parts.covers_generator),
             (self.bbox_coder, parts.covers_coder),
-            (self.assigner, parts.covers_assigner),
             (getattr(self, "sampler", None), parts.covers_sampler),
             (self.loss_cls, parts.covers_cls_loss),
             (self.loss_bbox, parts.covers_bbox_loss),

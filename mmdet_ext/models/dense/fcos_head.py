@@ -39,8 +39,9 @@ class FCOSHead(DenseCore, stock.FCOSHead):
         train_cfg: Its ``assigner``, if it has one, takes the place of FCOS's own rule.
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.
-        positive_for_every_box: Give every box a positive, however small or thin it is.
-            The distances are then signed, whatever ``norm_on_bbox`` says.
+        positive_for_every_box: Give every box a positive, however small or thin it is. Its
+            centerness target is at least 0.5. The distances are then signed, whatever
+            ``norm_on_bbox`` says, so that a checkpoint needs the setting that it was trained with.
     """
 
     stock_head = stock.FCOSHead

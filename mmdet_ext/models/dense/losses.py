@@ -77,23 +77,27 @@ def cls_loss(
 
 
 def positives_loss(
-    loss: nn.Module, preds: Tensor, goals: Tensor, targets: Targets, weights: Tensor | None = None
+    loss: nn.Module,
+    pos_preds: Tensor,
+    pos_targets: Tensor,
+    targets: Targets,
+    weights: Tensor | None = None,
 ) -> Tensor:
     """A loss on the positives alone, such as the box loss, summed within each level.
 
     Args:
         loss: The head's loss module.
-        preds: (M,) or (M, 4), in the order of ``targets.positives``.
-        goals: What they should be, in the same shape.
+        pos_preds: (M,) or (M, 4), in the order of ``targets.positives``.
+        pos_targets: What they should be, in the same shape.
         targets: Those of the batch.
         weights: (M,); by default 1.
 
     Returns:
         (L,), not yet divided by anything.
     """
-    if not preds.numel():
-        return sum_by_level(preds.flatten(), targets)  # zeros, with a gradient for what is behind
-    pos_losses = loss(preds, goals, reduction_override="none")
+    if not pos_preds.numel():
+        return sum_by_level(pos_preds.flatten(), targets)  # zeros that still have a gradient
+    pos_losses = loss(pos_preds, pos_targets, reduction_override="none")
     if pos_losses.ndim > 1:
         pos_losses = pos_losses.sum(1)
     if weights is not None:

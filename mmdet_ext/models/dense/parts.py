@@ -1,6 +1,6 @@
 """Which of mmdet's components the fast path covers, and its counterpart of each.
 
-Only exact types are covered, since a subclass may do anything.
+Of mmdet's types only the exact ones are covered, since a subclass may do anything.
 """
 
 from functools import partial
@@ -32,6 +32,7 @@ from mmdet_ext.functional.dense.selection import (
     SpatialScaleSelection,
 )
 from mmdet_ext.models.atss_assigner import ATSSAssigner, is_plain_iou
+from mmdet_ext.models.overrides import overridden_method
 
 TASK_UTILS.register_module("SpatialScaleAssigner", module=SpatialScaleSelection, force=True)
 
@@ -60,20 +61,36 @@ def covers_sampler(sampler: Any) -> bool:
     return sampler is None or type(sampler) is PseudoSampler
 
 
-def covers_assigner(assigner: Any) -> bool:
+def uncovered_in_assigner(assigner: Any) -> str | None:
+    """What the fast path would miss, since it reads an assigner's numbers and never calls it."""
     if assigner is None or isinstance(assigner, SpatialScaleSelection):
-        return True
+        return None
+    name = type(assigner).__name__
+    if type(assigner) not in (ATSSAssigner, MaxIoUAssigner):
+        return f"this {name}"
+    if not is_plain_iou(assigner.iou_calculator):
+        return f"the iou_calculator of this {name}"
     if type(assigner) is ATSSAssigner:
-        return is_plain_iou(assigner.iou_calculator) and assigner.alpha is None
-    return (
-        type(assigner) is MaxIoUAssigner
-        and is_plain_iou(assigner.iou_calculator)
-        and isinstance(assigner.neg_iou_thr, float)
-        and min(assigner.neg_iou_thr, assigner.pos_iou_thr) > 0
-        and assigner.gt_max_assign_all
-        and assigner.ignore_wrt_candidates
-        and assigner.perm_repeat_gt_cfg is None
-    )
+        setting = None if assigner.alpha is None else "alpha"
+    else:
+        setting = _uncovered_iou_setting(assigner)
+    if setting is not None:
+        return f"{name}({setting}={getattr(assigner, setting)!r})"
+    return overridden_method(assigner, type(assigner), ["assign"])
+
+
+def _uncovered_iou_setting(assigner: MaxIoUAssigner) -> str | None:
+    if not isinstance(assigner.neg_iou_thr, float) or assigner.neg_iou_thr <= 0:
+        return "neg_iou_thr"
+    if assigner.pos_iou_thr <= 0:
+        return "pos_iou_thr"
+    if not assigner.gt_max_assign_all:
+        return "gt_max_assign_all"
+    if not assigner.ignore_wrt_candidates:
+        return "ignore_wrt_candidates"
+    if assigner.perm_repeat_gt_cfg is not None:
+        return "perm_repeat_gt_cfg"
+    return None
 
 
 def covers_cls_loss(loss: Any) -> bool:
