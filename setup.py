@@ -24,7 +24,6 @@ setup(
     # torch and the mm packages are an extra, so that installing the plugin changes no stack.
     install_requires=[
         "click",
-        "faster-coco-eval>=1.6",
         "huggingface_hub",
         "msgspec",
         "pillow",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mmdet_ext.cli.console import console, unused_path
 from mmdet_ext.errors import UserError
+from mmdet_ext.whole_files import write_whole
 
 
 def export(run: str, images: Sequence[str]) -> None:
@@ -13,7 +14,7 @@ def export(run: str, images: Sequence[str]) -> None:
         raise UserError(f"{error}. Run: pip install onnx onnxruntime") from None
     exported = export_run(run, images)
     target = unused_path(run, "model", ".onnx")
-    target.write_bytes(exported.onnx_bytes)
+    write_whole(target, exported.onnx_bytes)
 
     if exported.omits_mask_head:
         console.print("Note: the export has boxes, but not the mask head.", style="yellow")

@@ -29,11 +29,11 @@ def coco_results(pred_instances: Any, image_id: int) -> list[dict[str, Any]]:
     if "masks" in pred_instances:
         masks = pred_instances["masks"].cpu().numpy().view(np.uint8)
         for result, mask in zip(results, masks, strict=True):
-            result["segmentation"] = _encode_mask(mask)
+            result["segmentation"] = encode_mask(mask)
     return results
 
 
-def _encode_mask(mask: np.ndarray) -> dict[str, Any]:
+def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     """COCO's run lengths of a mask (H, W), which count down each column in turn.
 
     This equals ``pycocotools.mask.encode``, but transposes and scans only the mask's own box. On
