@@ -70,9 +70,7 @@ def make_plan(source: Source, corners: bool, gpu: bool) -> Plan:
     extents = train.img_sizes()
     long, short = np.median(extents.max(1)), np.median(extents.min(1))
     sides = np.sqrt((train.bboxes[:, 2:] - train.bboxes[:, :2]).prod(1))
-    small = np.percentile(
-        sides / extents.max(1)[train.img_inds], 10
-    )  # of the longer side
+    small = np.percentile(sides / extents.max(1)[train.img_inds], 10)  # of the longer side
     usual = 800 if gpu else 320
     side = max(min(long, np.clip(SMALL_BOX / small, usual, 2 * usual)), 128)
     most = max(np.bincount(split.img_inds, minlength=1).max() for split in source.splits.values())

@@ -6,6 +6,15 @@ from collections.abc import Iterable
 from mmengine.logging import print_log
 from torch import nn
 
+# The hooks that are handed a layer's tensors.
+HOOK_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def is_altered(layer: nn.Module) -> bool:
+    """Whether a layer has a hook, or a ``forward`` that was replaced on it or on its class."""
+    has_hooks = any(getattr(layer, kind) for kind in HOOK_KINDS)
+    return has_hooks or "forward" in vars(layer) or is_patched(type(layer), "forward")
+
 
 def is_patched(cls: type, name: str) -> bool:
     """Whether a class's method was written outside its own and its bases' modules.

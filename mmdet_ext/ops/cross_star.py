@@ -46,7 +46,7 @@ def cross_star(
         The features (N, out_channels), the guiding shift (N, 2) and the offsets (N, 2 * T).
     """
     shift = guiding_shift.at(pooled, cell_inds)
-    offset_field = conv_patches(shift.detach(), dcn_offset.conv.weight)
+    offset_field = conv_patches(shift.detach(), dcn_offset.conv.weight, dcn_offset.conv.bias)
     features = feat_adaption.at(pooled, offset_field, cell_inds)
     return CrossStar(features, shift, offset_field)
 

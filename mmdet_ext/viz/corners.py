@@ -195,7 +195,7 @@ def draw_shifts(seen: Inspection, score_thr: float = 0.3) -> Figure:
         corners = seen.keypoints[kind]
         corners = corners.take(mask_to_inds(corners.scores >= score_thr))
         x, y = seen.pixels_to_original(corners.points)
-        dx, dy = seen.pixels_to_original(corners.embeddings - corners.points)
+        dx, dy = seen.pixels_to_original(corners.descriptors - corners.points)
         axes.quiver(
             x, y, dx, dy, color=COLORS[kind], angles="xy", scale_units="xy", scale=1, width=0.003
         )

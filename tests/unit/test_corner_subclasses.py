@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from mmcv.cnn import ConvModule
 from mmcv.ops import DeformConv2d
 from mmdet.models import CentripetalHead as StockHead
 from mmdet.models.dense_heads.corner_head import CornerHead
@@ -17,6 +18,7 @@ from mmdet_ext.apis.export.corner import CornerGraph
 from mmdet_ext.apis.export.graph import ExportError
 from mmdet_ext.data.transforms.center_crop import RandomCenterCropPad
 from mmdet_ext.models import CentripetalHead, overrides
+from mmdet_ext.models.corner import head as head_module
 from tests.corners import light_head
 from tests.support import assert_same_detections, instances, sample, stock_config, total
 
@@ -158,6 +160,72 @@ def test_a_replaced_layer_is_run_on_whole_maps(log):
     assert "DeformConv2d in CentripetalHead.tl_feat_adaption" in log[0]
 
 
+CHANGES = dict(
+    activation=lambda branch: branch.append(nn.Sigmoid()),
+    norm=lambda branch: branch.add_module("0", ConvModule(8, 8, 3, 1, 1, norm_cfg=dict(type="BN"))),
+    dilation=lambda branch: branch[0].add_module("conv", nn.Conv2d(8, 8, 3, 1, 2, dilation=2)),
+    groups=lambda branch: branch[0].add_module("conv", nn.Conv2d(8, 8, 3, 1, 1, groups=2)),
+    other_relu=lambda branch: branch[0].add_module("activate", nn.LeakyReLU(0.5)),
+    hook=lambda branch: branch.register_forward_hook(lambda _, __, output: output + 1),
+    inner_hook=lambda branch: branch[1].conv.register_forward_pre_hook(lambda _, x: x[0] + 1),
+)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_branch_that_is_changed_inside_is_run_whole(log, change):
+    head = light_head()
+    CHANGES[change](head.tl_off[0])
+    feats, samples = batch()
+    expected = head.tl_off[0](head.tl_pool[0](feats[0]))
+    assert_close(head(feats)[2][0], expected)
+    assert total(head.loss(feats, samples)).isfinite()
+    assert len(log) == 1
+    assert "changed Branch in CentripetalHead.tl_off" in log[0]
+
+
+def test_a_plain_convolution_in_a_branch_keeps_the_fast_path(log):
+    head = light_head()
+    head.tl_off[0][0].conv = nn.Conv2d(8, 8, 3, padding=1, bias=False)
+    feats, _ = batch()
+    assert_close(head(feats)[2][0], head.tl_off[0](head.tl_pool[0](feats[0])))
+    assert log == []
+
+
+@pytest.mark.parametrize(
+    ("variant", "name"),
+    [
+        (dict(grouping=dict(type="EmbeddingGrouping")), "br_emb"),
+        (dict(grouping=dict(type="TripletGrouping")), "ct_off"),
+        (dict(adaption=dict(type="DeformableAdaption")), "tl_dcn_offset"),
+        (dict(adaption=dict(type="RoIConvAdaption")), "tl_guiding_shift"),
+    ],
+)
+def test_a_changed_layer_of_a_variant_is_refused(variant, name):
+    head = light_head(**variant)
+    getattr(head, name)[0].append(nn.Sigmoid())
+    with pytest.raises(ValueError, match=f"changed .* in CentripetalHead.{name}"):
+        head.loss(*batch())
+
+
+@pytest.mark.parametrize(
+    ("grouping", "changes", "named"),
+    [
+        ("EmbeddingGrouping", dict(test_cfg=dict(distance_threshold=0.2)), ["distance_threshold"]),
+        ("TripletGrouping", dict(test_cfg=dict(large_area=9)), ["large_area"]),
+        ("TripletGrouping", dict(test_cfg=dict(central_shares=(1, 1))), ["central_shares"]),
+        ("EmbeddingGrouping", dict(corner_emb_channels=4), ["corner_emb_channels"]),
+        ("CentripetalGrouping", dict(loss_embedding=dict(type="L1Loss")), ["loss_embedding"]),
+        ("CentripetalGrouping", dict(test_cfg=dict(distance_threshold=0.2, large_area=9)), []),
+        ("TripletGrouping", dict(test_cfg=dict(TEST_CFG, distance_threshold=None)), []),
+    ],
+)
+def test_a_setting_that_the_grouping_does_not_read_is_named(monkeypatch, grouping, changes, named):
+    lines = []
+    monkeypatch.setattr(head_module, "print_log", lambda line, **_: lines.append(line))
+    light_head(grouping=dict(type=grouping), **changes)
+    assert [line.split()[0].removeprefix("test_cfg.") for line in lines] == named
+
+
 @pytest.mark.parametrize(
     ("owner", "step"),
     [(StockHead, "predict_by_feat"), (StockHead, "forward_single"), (CornerHead, "_bboxes_nms")],
@@ -213,6 +281,7 @@ def test_an_override_is_also_called_beside_a_mask_head(step):
     losses = model.loss(torch.randn(1, 3, 64, 64), samples)
     assert calls == [step]
     assert losses["loss_mask"] > 0
+    assert model.bbox_head.tl_pool[0].conv1.bn.num_batches_tracked == 1
 
 
 @pytest.mark.parametrize("step", ["predict", "forward_single", "_decode_heatmap"])

@@ -25,22 +25,29 @@ class Peaks(NamedTuple):
     cell_inds: Tensor  # into B * H * W
 
 
-class Keypoints(NamedTuple):
-    """Keypoints of one kind in one image."""
+class RawKeypoints(NamedTuple):
+    """Keypoints of one kind in one image, as the head's maps give them."""
 
     scores: Tensor  # (K,)
     labels: Tensor  # (K,)
-    points: Tensor  # (2, K) x and y
-    # (D, K) what two corners are compared by: the center that each points at, or, as in CornerNet,
-    # an associative embedding.
-    embeddings: Tensor
+    map_points: Tensor  # (2, K) x and y, in cells
+    grouping_preds: Tensor  # (D, K) the output of the grouping's branch; D is 0 for centers
+
+
+class Keypoints(NamedTuple):
+    """Keypoints of one kind in one image, ready to be paired."""
+
+    scores: Tensor  # (K,)
+    labels: Tensor  # (K,)
+    points: Tensor  # (2, K) x and y, in pixels of the resized image
+    descriptors: Tensor  # (D, K) what two corners are compared by: see Grouping.decode
 
     def take(self, inds: Tensor) -> "Keypoints":
         return Keypoints(
             scores=self.scores.take(inds),
             labels=self.labels.take(inds),
             points=take_columns(self.points, inds),
-            embeddings=take_columns(self.embeddings, inds),
+            descriptors=take_columns(self.descriptors, inds),
         )
 
 

@@ -10,7 +10,7 @@ from mmdet_ext.functional.boxes import chunk_slices, take_columns
 from mmdet_ext.functional.corner.keypoints import Keypoints
 from mmdet_ext.functional.detections import Detections
 
-REJECTED = 0.0  # the score of a pair that is no box
+REJECTED = 0.0  # the score of a pair that is no box; any pair that scores 0 or less is dropped
 
 # From M top-left and M bottom-right corners to the scores (M,) of those pairs.
 ScorePairs = Callable[[Keypoints, Keypoints], Tensor]

@@ -1,7 +1,9 @@
 """Feature adaption: how the pooled map is re-sampled before the grouping's branch reads it."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar, NamedTuple
 
 import torch
 from mmdet.registry import TASK_UTILS
@@ -9,6 +11,12 @@ from torch import Tensor, nn
 
 from mmdet_ext.functional.corner.keypoints import TOWARD_CENTER
 from mmdet_ext.models.corner.layers import Layers
+from mmdet_ext.models.corner.plain_layers import (
+    IsPlain,
+    is_plain_block,
+    is_plain_branch,
+    is_plain_deform_conv,
+)
 from mmdet_ext.ops.branch import Branch, ConvBlock
 from mmdet_ext.ops.cells import conv_at, gather_cells, kernel_taps
 from mmdet_ext.ops.cross_star import cross_star, cross_star_layers
@@ -24,7 +32,13 @@ class Adapted(NamedTuple):
 
 
 class Adaption(ABC):
-    """The base of ``bbox_head.adaption``. The head owns the layers, so that names are stock's."""
+    """The base of ``bbox_head.adaption``. The head owns the layers, so that names are stock's.
+
+    Attributes:
+        layer_checks: For each layer that ``adapt`` reads without calling it, whether that is exact.
+    """
+
+    layer_checks: ClassVar[Mapping[str, IsPlain]] = {}
 
     @abstractmethod
     def build_layers(
@@ -60,6 +74,12 @@ class Adaption(ABC):
 class CrossStarAdaption(Adaption):
     """The taps' offsets are a learned linear function of the guiding shift."""
 
+    layer_checks: ClassVar = dict(
+        guiding_shift=is_plain_branch,
+        dcn_offset=partial(is_plain_block, kernel_size=1),
+        feat_adaption=is_plain_deform_conv,
+    )
+
     def build_layers(
         self, channels: int, feat_channels: int, kernel_size: int
     ) -> dict[str, nn.Module]:
@@ -93,6 +113,10 @@ class NoAdaption(Adaption):
 class DeformableAdaption(Adaption):
     """A 3x3 convolution, zero at first, predicts the taps' offsets without any guidance."""
 
+    layer_checks: ClassVar = dict(
+        dcn_offset=partial(is_plain_block, kernel_size=3), feat_adaption=is_plain_deform_conv
+    )
+
     def build_layers(
         self, channels: int, feat_channels: int, kernel_size: int
     ) -> dict[str, nn.Module]:
@@ -111,6 +135,8 @@ class DeformableAdaption(Adaption):
 @TASK_UTILS.register_module(force=True)
 class RoIConvAdaption(Adaption):
     """The taps spread evenly over the box that the guiding shift implies, corner to corner."""
+
+    layer_checks: ClassVar = dict(guiding_shift=is_plain_branch, feat_adaption=is_plain_deform_conv)
 
     def build_layers(
         self, channels: int, feat_channels: int, kernel_size: int

@@ -14,7 +14,15 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.functional.corner.keypoints import BR, CORNERS, CT, TL, Keypoints, find_peaks
+from mmdet_ext.functional.corner.keypoints import (
+    BR,
+    CORNERS,
+    CT,
+    TL,
+    Keypoints,
+    RawKeypoints,
+    find_peaks,
+)
 from mmdet_ext.functional.corner.matching import pair_corners
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models.corner.grouping import Grouping
@@ -25,8 +33,8 @@ from mmdet_ext.models.nms import NO_LIMIT, suppress
 from mmdet_ext.ops.cells import cell_xy
 
 
-def _topk_keypoints(outputs: KeypointOutputs, cfg: DecodeConfig) -> list[Keypoints]:
-    """Each image's best keypoints of one kind, in cells, with the grouping's raw predictions."""
+def _topk_keypoints(outputs: KeypointOutputs, cfg: DecodeConfig) -> list[RawKeypoints]:
+    """Each image's best keypoints of one kind."""
     peaks = find_peaks(outputs.heat_logits, cfg.corner_topk, cfg.local_maximum_kernel)
     preds = outputs.at(peaks.cell_inds.flatten())
 
@@ -35,11 +43,13 @@ def _topk_keypoints(outputs: KeypointOutputs, cfg: DecodeConfig) -> list[Keypoin
         return values.float().unflatten(0, peaks.cell_inds.shape).transpose(1, 2).contiguous()
 
     cells = torch.stack(cell_xy(peaks.cell_inds, outputs.heat_logits.shape), dim=1)
-    points = cells + by_image(preds.offsets)
-    # A center has no embedding.
-    embeddings = points[:, :0] if preds.grouping_preds is None else by_image(preds.grouping_preds)
-    images = zip(peaks.scores, peaks.labels, points, embeddings, strict=True)
-    return [Keypoints._make(fields) for fields in images]
+    map_points = cells + by_image(preds.offsets)
+    if preds.grouping_preds is None:  # as for centers
+        grouping_preds = map_points[:, :0]
+    else:
+        grouping_preds = by_image(preds.grouping_preds)
+    images = zip(peaks.scores, peaks.labels, map_points, grouping_preds, strict=True)
+    return [RawKeypoints._make(fields) for fields in images]
 
 
 def find_keypoints(
@@ -49,19 +59,19 @@ def find_keypoints(
     cfg: DecodeConfig,
 ) -> list[dict[str, Keypoints]]:
     """Each image's keypoints by kind, in pixels of the resized image, ready to be paired."""
-    in_cells = {kind: _topk_keypoints(outputs[kind], cfg) for kind in outputs}
+    batch_raw = {kind: _topk_keypoints(outputs[kind], cfg) for kind in outputs}
     images = []
     for img_ind, geometry in enumerate(geometries):
-        keypoints = {}
-        if CT in in_cells:
-            centers = in_cells[CT][img_ind]
-            keypoints[CT] = centers._replace(points=geometry.points_to_pixels(centers.points))
-        for kind in CORNERS:
-            corners = in_cells[kind][img_ind]
-            keypoints[kind] = corners._replace(
-                points=geometry.points_to_pixels(corners.points),
-                embeddings=grouping.decode(corners, kind, geometry, keypoints.get(CT)),
-            )
+        keypoints: dict[str, Keypoints] = {}
+        for kind in (CT, TL, BR):  # the centers first, since a grouping may need them
+            if kind not in batch_raw:
+                continue
+            raw = batch_raw[kind][img_ind]
+            descriptors = raw.grouping_preds
+            if kind in CORNERS:
+                descriptors = grouping.decode(raw, kind, geometry, keypoints.get(CT))
+            points = geometry.points_to_pixels(raw.map_points)
+            keypoints[kind] = Keypoints(raw.scores, raw.labels, points, descriptors)
         images.append(keypoints)
     return images
 

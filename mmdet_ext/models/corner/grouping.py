@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 from mmdet.registry import TASK_UTILS
@@ -9,7 +10,14 @@ from torch import Tensor, nn
 
 from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.corner.embedding import pull_and_push
-from mmdet_ext.functional.corner.keypoints import BR, CORNERS, TL, TOWARD_CENTER, Keypoints
+from mmdet_ext.functional.corner.keypoints import (
+    BR,
+    CORNERS,
+    TL,
+    TOWARD_CENTER,
+    Keypoints,
+    RawKeypoints,
+)
 from mmdet_ext.functional.corner.matching import (
     REJECTED,
     best_center_scores,
@@ -20,6 +28,8 @@ from mmdet_ext.functional.corner.targets import KeypointTargets, mean_cell_loss
 from mmdet_ext.models.corner.settings import CENTER_GAPS, DecodeConfig
 from mmdet_ext.models.geometry import ImageGeometry
 
+EMB_BRANCH = "emb"  # as stock names its layers of embeddings
+
 
 class Grouping(ABC):
     """The base of ``bbox_head.grouping``.
@@ -28,11 +38,13 @@ class Grouping(ABC):
         branch: The head stores the grouping's layers as ``tl_<branch>`` and ``br_<branch>``.
         channels: D, the values that they predict at a corner.
         uses_centers: Whether the head also needs a heatmap of centers.
+        unread_test_cfg: The keys of ``test_cfg`` that do not steer it, each with what does.
     """
 
     branch = "centripetal_shift"
     channels = 2
     uses_centers = False
+    unread_test_cfg: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def losses(
@@ -53,20 +65,20 @@ class Grouping(ABC):
         """
 
     def decode(
-        self, corners: Keypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
+        self, corners: RawKeypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
     ) -> Tensor:
         """Turn the branch's output into what ``score_pairs`` compares.
 
         Args:
-            corners: One image's, with points in cells and the branch's output as ``embeddings``.
+            corners: One image's.
             kind: "tl" or "br".
             geometry: Of the image.
             centers: Its centers in pixels, if ``uses_centers``.
 
         Returns:
-            The corners' new ``embeddings`` (D, K).
+            The corners' ``descriptors`` (D, K); by default the output itself.
         """
-        return corners.embeddings
+        return corners.grouping_preds
 
     @abstractmethod
     def score_pairs(
@@ -75,13 +87,14 @@ class Grouping(ABC):
         """Score M pairs of corners as boxes.
 
         Args:
-            tl: Each pair's top-left corner, in pixels, with ``embeddings`` from ``decode``.
+            tl: Each pair's top-left corner, with the ``descriptors`` from ``decode``.
             br: Its bottom-right corner.
             centers: The image's centers in pixels, if ``uses_centers``.
             cfg: The head's ``test_cfg``.
 
         Returns:
-            (M,), with ``REJECTED`` for two corners that do not belong to one object.
+            (M,), with ``REJECTED`` for two corners that do not belong to one object. A pair
+            that scores 0 or less is dropped.
         """
 
 
@@ -108,18 +121,18 @@ class CentripetalGrouping(Grouping):
         return dict(centripetal_loss=mean_cell_loss(loss_shift, preds, shift_targets))
 
     def decode(
-        self, corners: Keypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
+        self, corners: RawKeypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
     ) -> Tensor:
         """The center (2, K) that each corner points at, in pixels."""
-        shifts = TOWARD_CENTER[kind] * self.decode_shifts(corners.embeddings)
-        return geometry.points_to_pixels(corners.points + shifts)
+        shifts = TOWARD_CENTER[kind] * self.decode_shifts(corners.grouping_preds)
+        return geometry.points_to_pixels(corners.map_points + shifts)
 
     def score_pairs(
         self, tl: Keypoints, br: Keypoints, centers: Keypoints | None, cfg: DecodeConfig
     ) -> Tensor:
         """Both corners must point into the middle of their box; the nearer, the better."""
-        tl_centers = tl.embeddings
-        br_centers = br.embeddings
+        tl_centers = tl.descriptors
+        br_centers = br.descriptors
         regions = central_region(tl.points, br.points, cfg.central_shares, cfg.large_area)
         is_match = regions.contain(tl_centers) & regions.contain(br_centers)
         gaps = CENTER_GAPS[cfg.centre_gap](br_centers - tl_centers, regions.sizes)
@@ -149,7 +162,7 @@ class CentrePredictionGrouping(CentripetalGrouping):
     uses_centers = True
 
     def decode(
-        self, corners: Keypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
+        self, corners: RawKeypoints, kind: str, geometry: ImageGeometry, centers: Keypoints | None
     ) -> Tensor:
         assert centers is not None
         points = super().decode(corners, kind, geometry, centers)
@@ -167,7 +180,13 @@ class EmbeddingGrouping(Grouping):
         max_distance: The largest Euclidean distance between a pair's embeddings.
     """
 
-    branch = "emb"
+    branch = EMB_BRANCH
+    unread_test_cfg: ClassVar = dict(
+        distance_threshold="it only turns score_thr off, and the grouping's max_distance cuts",
+        central_shares="only groupings by shifts have that central region",
+        large_area="only groupings by shifts have that central region",
+        centre_gap="embeddings point at no center",
+    )
 
     def __init__(
         self,
@@ -197,7 +216,7 @@ class EmbeddingGrouping(Grouping):
     def score_pairs(
         self, tl: Keypoints, br: Keypoints, centers: Keypoints | None, cfg: DecodeConfig
     ) -> Tensor:
-        is_match = (tl.embeddings - br.embeddings).square().sum(0) <= self.max_distance**2
+        is_match = (tl.descriptors - br.descriptors).square().sum(0) <= self.max_distance**2
         return torch.where(is_match, (tl.scores + br.scores) / 2, REJECTED)
 
 

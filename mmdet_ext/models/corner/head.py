@@ -1,5 +1,6 @@
 """CentripetalNet's head."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
 from mmdet.utils import InstanceList, OptInstanceList
+from mmengine.logging import print_log
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from mmdet_ext.functional.corner.keypoints import BR, CORNERS, CT, TL
 from mmdet_ext.functional.detections import Detections
@@ -18,7 +21,7 @@ from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner import stock_path
 from mmdet_ext.models.corner.adaption import Adaption, CrossStarAdaption
 from mmdet_ext.models.corner.decoding import find_keypoints, find_pairs, post_process
-from mmdet_ext.models.corner.grouping import CentripetalGrouping, Grouping
+from mmdet_ext.models.corner.grouping import EMB_BRANCH, CentripetalGrouping, Grouping
 from mmdet_ext.models.corner.layers import KeypointPool, heatmap_branch, keypoint_branch
 from mmdet_ext.models.corner.losses import level_targets, stack_losses
 from mmdet_ext.models.corner.outputs import (
@@ -58,7 +61,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         train_cfg: Unused.
         test_cfg: See ``DecodeConfig``.
         loss_heatmap: The loss of the heatmaps.
-        loss_embedding: Unused.
+        loss_embedding: Unused, which a log line says; ``EmbeddingGrouping`` has its own weights.
         loss_offset: The loss of the offsets within a cell.
         centripetal_shift_channels: Must be 2.
         guiding_shift_channels: Must be 2.
@@ -128,8 +131,24 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         )
         self.init_cfg = init_cfg  # which stock's constructor refuses
         if test_cfg is not None:  # refuse a bad one now, and not after the first epoch
-            DecodeConfig.from_test_cfg(test_cfg)
-            stock_path.decodes(self)
+            stock_path.check_decoding(self)
+        self._log_unread_settings(loss_embedding)
+
+    def _log_unread_settings(self, loss_embedding: Config | None) -> None:
+        """Name each setting that was given and has no effect. A bad ``test_cfg`` is refused."""
+        cfg = DecodeConfig.from_test_cfg(self.test_cfg)
+        advice = {
+            f"test_cfg.{name}": advice
+            for name, advice in self.grouping.unread_test_cfg.items()
+            if getattr(cfg, name) != getattr(DecodeConfig, name)
+        }
+        if loss_embedding is not None:
+            advice["loss_embedding"] = "EmbeddingGrouping has pull_weight and push_weight"
+        if self.grouping.branch == EMB_BRANCH and self.corner_emb_channels > 1:
+            advice["corner_emb_channels"] = "the grouping's dims sets the embeddings' length"
+        for setting, text in advice.items():
+            message = f"{setting} is not read under {type(self.grouping).__name__}: {text}."
+            print_log(message, logger="current", level=logging.WARNING)
 
     def _init_layers(self) -> None:
         """Add ``tl_pool``, ``br_pool``, ``tl_heat`` and so on, each a list over the levels."""
@@ -159,13 +178,15 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         )
         if kind == CT:
             return layers
-        if self.with_corner_emb:
-            unused = Branch(channels, feat_channels, self.corner_emb_channels)
-            layers["emb"] = unused.requires_grad_(False)
+        if self.with_corner_emb:  # stock's embedding branch, frozen unless the grouping reads it
+            is_read = self.grouping.branch == EMB_BRANCH
+            dims = self.grouping.channels if is_read else self.corner_emb_channels
+            layers[EMB_BRANCH] = Branch(channels, feat_channels, dims).requires_grad_(is_read)
         layers |= self.adaption.build_layers(
             channels, feat_channels, self.feat_adaption_conv_kernel
         )
-        layers[self.grouping.branch] = Branch(channels, feat_channels, self.grouping.channels)
+        if self.grouping.branch not in layers:
+            layers[self.grouping.branch] = Branch(channels, feat_channels, self.grouping.channels)
         return layers
 
     def init_weights(self) -> None:
@@ -263,8 +284,11 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         overrides_loss = overridden_method(self, CentripetalHead, ["loss"])
         if overrides_loss or stock_path.dense_loss_cause(self, CentripetalHead):
             losses = self.loss(x, batch_data_samples)
-            with torch.no_grad():  # that loss does not hand out its maps
-                levels = from_stock_order(self(x))
+            # That loss does not hand out its maps. The second pass gets copies of the norms'
+            # statistics, so that those move once in a step.
+            buffers = {name: buffer.clone() for name, buffer in self.named_buffers()}
+            with torch.no_grad():
+                levels = from_stock_order(functional_call(self, buffers, (x,)))
         else:
             levels = [self.forward_sparse(x, lvl_ind) for lvl_ind in range(self.num_feat_levels)]
             losses = self._loss_by_outputs(levels, gt_instances, img_metas, gt_instances_ignore)

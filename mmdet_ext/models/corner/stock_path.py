@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING
 import torch
 from mmdet.models import CentripetalHead as StockHead
 
-from mmdet_ext.functional.corner.keypoints import CORNERS
 from mmdet_ext.models.corner.adaption import CrossStarAdaption
 from mmdet_ext.models.corner.grouping import CentripetalGrouping
+from mmdet_ext.models.corner.plain_layers import is_plain_branch
 from mmdet_ext.models.corner.settings import DecodeConfig
 from mmdet_ext.models.overrides import is_patched, log_stock_path, overridden_method
-from mmdet_ext.ops.branch import Branch, ConvBlock
-from mmdet_ext.ops.deform import DeformConv
 
 if TYPE_CHECKING:
     from mmdet_ext.models.corner.head import CentripetalHead
@@ -31,9 +29,6 @@ LAYER_STEPS = (
 LOSS_STEPS = ("get_targets", "loss_by_feat_single")
 DECODING_STEPS = ("_predict_by_feat_single", "_decode_heatmap", "_bboxes_nms")
 
-# The layers that are run at chosen cells alone, which only these types can do.
-BRANCH_TYPES: dict[str, type] = dict(off=Branch, centripetal_shift=Branch)
-CROSS_STAR_TYPES = dict(guiding_shift=Branch, dcn_offset=ConvBlock, feat_adaption=DeformConv)
 STOCK_LAYER_SETTINGS = dict(feat_channels=256, pool_channels=128, norm_cfg=dict(type="BN"))
 FIXED_IN_STOCK_DECODING = ("central_shares", "large_area", "centre_gap", "max_pairs")
 
@@ -77,9 +72,15 @@ def computes_loss(head: "CentripetalHead") -> bool:
 
 def decodes(head: "CentripetalHead") -> bool:
     """Whether stock's ``predict_by_feat`` decodes the boxes."""
+    check_decoding(head)
+    return _decoding_cause(head) is not None
+
+
+def check_decoding(head: "CentripetalHead") -> None:
+    """If stock's code decodes the boxes, log that, or refuse a setting that it would pass over."""
     cause = _decoding_cause(head)
     if cause is None:
-        return False
+        return
     _require_stock_grouping(head, cause)
     cfg = DecodeConfig.from_test_cfg(head.test_cfg)
     if cfg.distance_threshold is None:
@@ -88,7 +89,6 @@ def decodes(head: "CentripetalHead") -> bool:
         if getattr(cfg, name) != getattr(DecodeConfig, name):
             raise _refusal(cause, f"test_cfg.{name}={getattr(cfg, name)!r}")
     log_stock_path(head, "its decoding", cause)
-    return True
 
 
 def dense_loss_cause(head: "CentripetalHead", base: type) -> str | None:
@@ -111,13 +111,12 @@ def announce_dense_maps(head: "CentripetalHead", work: str, cause: str) -> None:
 
 
 def _forward_cause(head: "CentripetalHead") -> str | None:
-    layer_types = BRANCH_TYPES
-    if type(head.adaption) is CrossStarAdaption:  # another adaption runs whatever it has built
-        layer_types = BRANCH_TYPES | CROSS_STAR_TYPES
-    for kind, name in product(CORNERS, layer_types):
+    layer_checks = {"off": is_plain_branch, head.grouping.branch: is_plain_branch}
+    layer_checks |= head.adaption.layer_checks
+    for kind, name in product(head.keypoint_kinds, layer_checks):
         for layer in getattr(head, f"{kind}_{name}", ()):
-            if type(layer) is not layer_types[name]:
-                return f"the {type(layer).__name__} in {type(head).__name__}.{kind}_{name}"
+            if not layer_checks[name](layer):
+                return f"a changed {type(layer).__name__} in {type(head).__name__}.{kind}_{name}"
     return _patch_of_stock("forward_single")
 
 
