@@ -94,7 +94,7 @@ def _repeated(split: Split, bboxes: np.ndarray) -> np.ndarray:
     order = np.lexsort((keys, split.img_inds))
     later = order[1:]
     earlier = order[:-1]
-    repeated = np.zeros(len(bboxes), bool)
+    repeated: np.ndarray = np.zeros(len(bboxes), bool)
     repeated[later] = (
         (split.img_inds[later] == split.img_inds[earlier])
         & (split.labels[later] == split.labels[earlier])
@@ -179,7 +179,8 @@ def split_problems(file: str, splits: Mapping[str, Split]) -> list[Problem]:
     text = "splits without any object, crowds apart"
     problems = problems_with(file, text, empty, fatal=True)
     train = splits["train"]
-    train_inds = {image.path: index for index, image in enumerate(train.images) if image.path}
+    train_inds = {image.path: index for index, image in enumerate(train.images)}
+    train_inds.pop(None, None)
     for name, split in splits.items():
         shared = [index for index, image in enumerate(split.images) if image.path in train_inds]
         if name == "train" or not shared:

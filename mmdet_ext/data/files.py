@@ -146,6 +146,7 @@ class Folder:
         self.images_in: dict[str, dict[str, list[str]]] = {}  # by directory and stem
         self.dirs_with_stem: dict[str, list[str]] = defaultdict(list)
         self.dirs_ending: dict[Parts, list[str]] = defaultdict(list)
+        self.dir_names: set[str] = set()
         self._dirs_at: dict[Parts, list[str]] = defaultdict(list)
         self._real_dirs: dict[str, str] = {}
         self._versions: dict[str, int] = {}
@@ -161,6 +162,7 @@ class Folder:
         images = [path for path in new if path.lower().endswith(IMAGE_SUFFIXES)]
         self.images += images
         self.texts += [path for path in new if path.lower().endswith(TEXT_SUFFIXES)]
+        self.dir_names.update(part for place in by_directory(new) for part in self.parts(place))
         for directory, paths in by_directory(images).items():
             by_stem = self.images_in[directory] = {}
             for path in paths:

@@ -5,6 +5,7 @@ there is missing, even if another directory has a file of its name.
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -21,8 +22,10 @@ from mmdet_ext.data.records import DataError
 from mmdet_ext.data.split_names import splits_named, words_of
 
 IMAGE_DIRS = ("images", "jpegimages")
-# Directories with these words hold pictures that were made from the images, under their names.
-DERIVED_WORDS = ("mask", "segmentation", "visuali", "preview", "thumb")
+# Directories so named hold pictures that were made from the images, under their names.
+DERIVED_DIR = re.compile(
+    r"masks?|.*[_ -]masks|segmentation.*|.*visuali[sz]ations?|vis|previews?|thumb(nail)?s?"
+)
 
 Hits = dict[int, list[str]]  # for the index of a name, the files that it may mean
 
@@ -36,8 +39,7 @@ class _Place(NamedTuple):
 
 def is_derived(folder: Folder, directory: str) -> bool:
     """Whether a directory is named as one of masks or previews."""
-    name = "/".join(folder.parts(directory)[-2:])
-    return any(word in name for word in DERIVED_WORDS)
+    return any(DERIVED_DIR.fullmatch(part) for part in folder.parts(directory)[-2:])
 
 
 def locate_images(
@@ -45,7 +47,7 @@ def locate_images(
     names: Sequence[str],
     anchor: str,
     any_suffix: bool = False,
-    allowed: Callable[[str], bool] = lambda directory: True,
+    allowed: Callable[[str], bool] | None = None,
 ) -> list[str | None]:
     """Find the image of each name.
 
@@ -54,7 +56,7 @@ def locate_images(
         names: Paths of images, perhaps with leading directories that exist only on another machine.
         anchor: The file or directory that gives the names.
         any_suffix: Whether ``a.png`` will do if there is no ``a.jpg``.
-        allowed: Whether a directory may hold the images.
+        allowed: Whether a directory may hold the images. Any may, if None.
 
     Returns:
         A path for each name, or None where the image is missing.
@@ -71,12 +73,16 @@ def locate_images(
     for directory, indices in by_text.items():
         pending[_place(directory)] += indices
 
-    def hits_by_root(num_dropped: int) -> dict[str, Hits]:
+    def hits_by_root(num_dropped: int, start: Parts | None) -> dict[str, Hits]:
         roots: dict[str, Hits] = defaultdict(dict)
         for place, indices in pending.items():
             tail = place.parts[num_dropped:]
-            for directory, candidates in _directories(folder, tail, indices, stems).items():
-                if not allowed(directory):
+            if start is None:
+                directories = _directories(folder, tail, indices, stems)
+            else:
+                directories = dict.fromkeys(folder.image_dirs_at(start + tail), indices)
+            for directory, candidates in directories.items():
+                if allowed and not allowed(directory):
                     continue
                 root = directory.rsplit(os.sep, len(tail))[0]
                 for index in candidates:
@@ -86,9 +92,13 @@ def locate_images(
         return roots
 
     found: list[str | None] = [None] * len(names)
+    home = folder.parts(os.path.dirname(anchor))
     deepest = max((len(place.parts) for place in pending), default=0)
     for num_dropped in range(deepest + 1):
-        roots = hits_by_root(num_dropped)
+        # Names start from their own file's directory, if every one of them is there.
+        roots = hits_by_root(num_dropped, home) if os.path.isfile(anchor) else {}
+        if sum(map(len, roots.values())) < sum(map(len, pending.values())):
+            roots = hits_by_root(num_dropped, start=None)
         if not roots:
             continue
         for index, files in _choose_root(folder, roots, anchor, names).items():

@@ -8,7 +8,6 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -156,25 +155,32 @@ def _read(folder: Folder, path: str, seed: int) -> Source:
 
 
 def _choose_format(folder: Folder, label_files: dict[Format, list[str]]) -> tuple[Format, Reading]:
-    """Read the first format that is there, unless only a later one declares the splits."""
-    present = [format_ for format_, files in label_files.items() if files]
-    readings = ((format_, format_.read(folder, label_files[format_])) for format_ in present)
-    first = next(((format_, reading) for format_, reading in readings if reading), None)
-    if first is None:
+    """Read the first format that declares its splits, or else the first that is there.
+
+    A format whose files prove to be something else is removed from ``label_files``.
+    """
+    outcomes: dict[Format, Reading | DataError] = {}
+    for format_, files in list(label_files.items()):
+        try:
+            reading = format_.read(folder, files) if files else None
+        except DataError as error:  # the leftovers of a conversion need not be readable
+            outcomes[format_] = error
+            continue
+        if reading is None:
+            del label_files[format_]
+        elif reading.declares_val:
+            return format_, reading
+        else:
+            outcomes[format_] = reading
+    if not outcomes:
         raise _no_annotations(folder)
-    chosen, reading = first
-    later = present[present.index(chosen) + 1 :]
-    for other in later:
-        if reading.declares_val:
-            break
-        with suppress(DataError):  # leftovers of a conversion need not be readable
-            rival = other.read(folder, label_files[other])
-            if rival and rival.declares_val:
-                chosen, reading = other, rival
-    for other in later:
-        if other is not chosen:
-            _refuse_other_labels(folder, chosen, reading, other, label_files[other])
-    return chosen, reading
+    first, *others = outcomes
+    outcome = outcomes[first]
+    if isinstance(outcome, DataError):
+        raise outcome
+    for other in others:
+        _refuse_other_labels(folder, first, outcome, other, label_files[other])
+    return first, outcome
 
 
 def _refuse_other_labels(

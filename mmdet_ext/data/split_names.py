@@ -95,6 +95,6 @@ def settle_train(found: dict[str | None, Content]) -> tuple[dict[str, Content], 
         The splits, of which one is train, and what belongs to none of them.
     """
     main = next(split for split in ("train", None, "val", "test") if split in found)
-    others = {split: found[split] for split in ("val", "test") if split in found and split != main}
+    others = {split: found[split] for split in SPLITS if split in found and split != main}
     unplaced = found.get(None) if main is not None else None
     return {"train": found[main], **others}, unplaced

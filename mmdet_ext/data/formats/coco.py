@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -96,7 +97,7 @@ def read(folder: Folder, label_files: list[str]) -> Reading | None:
     for path in label_files:
         if not folder.given and parts_of(path)[-1].startswith(OTHER_TASKS):
             left_out[path] = "of COCO's other tasks"
-        elif split := read_file(path, lambda names, path=path: _locate(folder, names, path)):
+        elif split := read_file(path, partial(_locate, folder, path)):
             found[path] = replace(split, origin=folder.name(path))
         else:
             left_out[path] = "without COCO's annotations"
@@ -206,7 +207,7 @@ def _decode(raw: bytes, path: str) -> _File:
         raise DataError(f"{path} is nested above the limit of about 1,000 levels.") from None
 
 
-def _locate(folder: Folder, names: list[str], path: str) -> list[str | None]:
+def _locate(folder: Folder, path: str, names: list[str]) -> list[str | None]:
     """Each name's image. Two names that lead to one file cannot both be right."""
     found = locate_images(folder, names, path)
     if len(set(found)) == len(found):

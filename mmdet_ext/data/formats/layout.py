@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mmdet_ext.data.files import (
@@ -15,7 +15,7 @@ from mmdet_ext.data.files import (
     stem_of,
 )
 from mmdet_ext.data.formats.pairs import MIRRORS, Pairs, swap_last
-from mmdet_ext.data.locate import locate_images, split_suffix
+from mmdet_ext.data.locate import locate_images, pick_image, split_suffix
 from mmdet_ext.data.records import DataError, Problem, problems_with
 from mmdet_ext.data.split_names import SPLIT_WORDS, infer_splits, settle_train
 
@@ -34,6 +34,7 @@ class Listing(NamedTuple):
     images: Sequence[str] = ()
     missing: Sequence[str] = ()  # lines of a list that match no image
     directory: str | None = None  # if all of a directory is declared
+    bare: bool = False  # a list of names without directories
 
 
 class Layout(NamedTuple):
@@ -56,40 +57,44 @@ def list_lines(path: str) -> list[str]:
     return lines
 
 
-def read_list(folder: Folder, path: str, split: str, labeled_dirs: Collection[str]) -> Listing:
-    """A list of images. A bare name means an image in one of the directories that have labels."""
-    lines = list_lines(path)
-    bare = not any("/" in line or "\\" in line for line in lines)
-    found = locate_images(
-        folder,
-        lines,
-        path,
-        any_suffix=True,
-        allowed=lambda directory: not bare or directory in labeled_dirs,
-    )
-    # "video2/0.jpg" must not be taken for "video1/0.jpg" because all of video2 is missing.
-    directories = {parts_of(line)[-2] for line in lines if len(parts_of(line)) > 1}
-    without_images = directories & _dirs_without_images(folder) if directories else set()
-    images, missing = [], []
-    for line, image in zip(lines, found, strict=True):
-        directory = parts_of(line)[-2:-1]
-        if image and without_images.isdisjoint(directory):
-            images.append(image)
-        else:
-            missing.append(line)
-    return Listing(split, f"the list {folder.name(path)}", images, missing)
+class ListReader:
+    """Reads lists of images. A bare name means an image in a directory that has labels."""
 
+    def __init__(self, folder: Folder, pairs: Pairs) -> None:
+        self.folder = folder
+        self.labeled_dirs = set(by_directory(pairs.label_of))
+        # "video2/0.jpg" must not be taken for "video1/0.jpg" because video2 has lost its images.
+        orphan_dirs = {parts_of(directory)[-1:] for directory in by_directory(pairs.orphans)}
+        self.emptied_dirs = orphan_dirs - folder.dirs_ending.keys()
 
-def _dirs_without_images(folder: Folder) -> set[str]:
-    """The names of directories that hold text files, if no directory of images has that name."""
-    names = {parts_of(directory)[-1] for directory in by_directory(folder.texts)}
-    return {name for name in names if (name,) not in folder.dirs_ending} - dict(MIRRORS).keys()
+    def read(self, path: str, split: str) -> Listing:
+        lines = list_lines(path)
+        bare = not any("/" in line or "\\" in line for line in lines)
+        allowed = self.labeled_dirs.__contains__ if bare else None
+        found = locate_images(self.folder, lines, path, any_suffix=True, allowed=allowed)
+        images, missing = [], []
+        for line, image in zip(lines, found, strict=True):
+            if bare and image is None:
+                image = self._only_image(line, path)
+            if image and parts_of(line)[-2:-1] not in self.emptied_dirs:
+                images.append(image)
+            else:
+                missing.append(line)
+        return Listing(split, f"the list {self.folder.name(path)}", images, missing, bare=bare)
+
+    def _only_image(self, name: str, path: str) -> str | None:
+        """A list only sorts images that have their own labels, so it may span directories."""
+        stem, _ = split_suffix(name)
+        directories = self.labeled_dirs.intersection(self.folder.dirs_with_stem.get(stem, ()))
+        if len(directories) != 1:
+            return None
+        return pick_image(self.folder.images_in[directories.pop()][stem], name, path)
 
 
 def _loose_lists(folder: Folder, pairs: Pairs) -> list[Listing]:
     """Lists that are declared by their name alone, as in VOC's ``ImageSets``."""
     label_files = {*pairs.label_of.values(), *pairs.orphans}
-    labeled_dirs = by_directory(pairs.label_of)
+    reader = ListReader(folder, pairs)
     paths = [
         path
         for path in folder.ending(".txt")
@@ -99,7 +104,7 @@ def _loose_lists(folder: Folder, pairs: Pairs) -> list[Listing]:
     ]
     listings = []
     for siblings in by_directory(paths).values():
-        lists = [read_list(folder, p, LIST_NAMES[stem_of(p)], labeled_dirs) for p in siblings]
+        lists = [reader.read(path, LIST_NAMES[stem_of(path)]) for path in siblings]
         listings += _without_trainval([one for one in lists if one.images or one.missing])
     return listings
 
@@ -114,7 +119,7 @@ def _without_trainval(lists: list[Listing]) -> list[Listing]:
         rest = [image for image in whole.images if image not in placed]
         if whole.split == "trainval" and rest:
             origin = f"what only {whole.origin} names" if placed else whole.origin
-            parts.append(Listing(split, origin, rest, whole.missing))
+            parts.append(whole._replace(split=split, origin=origin, images=rest))
     return parts
 
 
@@ -198,7 +203,8 @@ def _lists_for_the_rest(
         return []
     lists = [listing for listing in _loose_lists(folder, pairs) if listing.split not in settled]
     if {"train", "val"} <= set(split_of_dir.values()):
-        for listing in lists:
+        # Bare names may be left from before the images were sorted into directories.
+        for listing in (one for one in lists if one.bare):
             for directory, images in by_directory(listing.images).items():
                 if {listing.split, split_of_dir.get(directory)} == {"train", "val"}:
                     raise DataError(
@@ -234,7 +240,7 @@ def _missing(
     train_is_listed: bool,
     left_out: dict[str, str],
 ) -> list[Problem]:
-    """Report what is named but not there. Orphans that no split covers join ``left_out``."""
+    """Report what is named but not there. An orphan is an error unless no split covers it."""
     missing_stems = {split_suffix(line)[0] for listing in listings for line in listing.missing}
     declared_dirs = {folder.parts(listing.directory) for listing in listings if listing.directory}
 
@@ -246,10 +252,9 @@ def _missing(
 
     needed = []
     for orphan in pairs.orphans:
+        left_out[orphan] = "without an image"
         if not train_is_listed or is_declared(orphan):
             needed.append(orphan)
-        else:
-            left_out[orphan] = "without an image, and in no split"
     text = "label files whose image was not found"
     problems = problems_with(folder.root, text, folder.names(needed), fatal=True)
     for listing in listings:

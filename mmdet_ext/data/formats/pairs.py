@@ -55,7 +55,7 @@ def pair_with_images(folder: Folder, stated: Mapping[str, str]) -> Pairs:
     mirrored = any(directory not in groups for directory in taken)
 
     learned: list[tuple[str, str]] = []
-    left_out = {}
+    left_out: dict[str, str] = {}
     for directory, files in groups.items():
         found = {file: image_of[file] for file in files if file in image_of}
         if not found:
@@ -87,7 +87,7 @@ def pair_with_images(folder: Folder, stated: Mapping[str, str]) -> Pairs:
 def _own_name(file: str, stated: Mapping[str, str]) -> str:
     """The label file's stem, with the suffix of the image that it states."""
     stem = os.path.splitext(os.path.basename(file))[0]
-    return stem + (split_suffix(stated[file])[1] or ".jpg")
+    return stem + split_suffix(stated[file])[1]
 
 
 def _by_rule(

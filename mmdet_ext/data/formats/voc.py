@@ -14,18 +14,25 @@ SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
 def find(folder: Folder) -> list[str]:
-    """The XML files that are VOC's, and those named after an image, which may be damaged."""
-    return [
-        path
-        for path in folder.ending(".xml")
-        if stem_of(path) in folder.dirs_with_stem or ROOT_TAG.search(read_head(path))
-    ]
+    """VOC's XML files and, if there are any, all named after an image, which may be damaged."""
+    paths = folder.ending(".xml")
+    if not any(map(_begins_like_voc, paths)):
+        return []
+    return [p for p in paths if stem_of(p) in folder.dirs_with_stem or _begins_like_voc(p)]
 
 
 def read(folder: Folder, label_files: list[str]) -> Reading | None:
     """Read the XML files, with the splits of ``ImageSets`` if there are any."""
     annotations = {path: found for path in label_files if (found := _read_file(path))}
-    return read_named(folder, annotations, upright=False) if annotations else None
+    if not annotations:
+        return None
+    reading = read_named(folder, annotations, upright=False)
+    others = {path: "that are not VOC's" for path in label_files if path not in annotations}
+    return reading._replace(left_out=reading.left_out | others)
+
+
+def _begins_like_voc(path: str) -> bool:
+    return ROOT_TAG.search(read_head(path)) is not None
 
 
 def _read_file(path: str) -> Annotation | None:

@@ -19,7 +19,7 @@ from mmdet_ext.data.files import (
     stem_of,
 )
 from mmdet_ext.data.formats import yolo_classes, yolo_settings
-from mmdet_ext.data.formats.layout import Layout, Listing, divide, list_lines, read_list
+from mmdet_ext.data.formats.layout import Layout, Listing, ListReader, divide, list_lines
 from mmdet_ext.data.formats.pairs import Pairs, pair_with_images, swap_last
 from mmdet_ext.data.formats.per_image import Annotation, Instance, join
 from mmdet_ext.data.formats.yolo_classes import ClassList
@@ -45,7 +45,8 @@ def find(folder: Folder) -> list[str]:
     for path in yolo_settings.settings_files(folder):
         if path == folder.given or os.path.dirname(path) == folder.root:
             _include_declared(folder, path)
-    texts = [path for path in folder.ending(".txt") if not yolo_classes.is_class_file(path)]
+    class_files = set(yolo_classes.class_files(folder))
+    texts = [path for path in folder.ending(".txt") if path not in class_files]
     found = []
     for directory, paths in by_directory(texts).items():
         usual = "labels" in folder.parts(directory)
@@ -61,14 +62,12 @@ def read(folder: Folder, label_files: list[str]) -> Reading:
     """Read the labels, with the classes and splits that the settings declare."""
     pairs = _through_links(folder, pair_with_images(folder, dict.fromkeys(label_files, "")))
     settings, nested = yolo_settings.in_force(folder, by_directory(label_files))
-    declared = [listing for one in settings for listing in _listings(folder, one, pairs)]
+    declared = _listings(folder, settings, pairs)
     layout = divide(folder, pairs, _candidates(folder, pairs), declared, backgrounds=True)
     images = list(dict.fromkeys(image for some in layout.images.values() for image in some))
 
     files = [pairs.label_of[image] for image in images if image in pairs.label_of]
-    lists = nested
-    if not folder.given:
-        lists = nested + [yolo_classes.read_class_file(p) for p in yolo_classes.class_files(folder)]
+    lists = nested + _class_lists(folder, optional=bool(settings))
     instances, classes, origins = _read_labels(folder, files, settings, lists)
     annotations = {}
     for image in images:
@@ -120,31 +119,39 @@ def _through_links(folder: Folder, pairs: Pairs) -> Pairs:
     return pairs._replace(label_of=label_of)
 
 
-def _listings(folder: Folder, settings: Settings, pairs: Pairs) -> list[Listing]:
-    """What the settings declare. A val that only repeats train declares nothing."""
-    paths = defaultdict(set)
-    for entry in settings.entries:
-        paths[entry.split].add(entry.path)
-    repeats_train = paths["val"] == paths["train"] and None not in paths["val"]
-    images_under = defaultdict(list)
+def _listings(folder: Folder, settings: list[Settings], pairs: Pairs) -> list[Listing]:
+    """The images of each directory and list that the settings declare."""
+    images_under: dict[str | None, list[str]] = defaultdict(list)
     for directory, images in by_directory(folder.images).items():
         for ancestor in ancestors(directory):
             images_under[ancestor] += images
-    labeled_dirs = by_directory(pairs.label_of)
+    reader = ListReader(folder, pairs)
     listings = []
-    for entry in settings.entries:
-        origin = f"{entry.written} in {folder.name(settings.file)}"
-        if repeats_train and entry.split == "val":
-            continue
-        if repeats_train and entry.split == "train":
-            origin += ", which gives the same for val"
-        if entry.path and os.path.isfile(entry.path):
-            listing = read_list(folder, entry.path, entry.split, labeled_dirs)
-            listings.append(listing._replace(origin=origin))
-        else:
-            images = images_under.get(entry.path or "", [])
-            listings.append(Listing(entry.split, origin, images, directory=entry.path))
+    for one in settings:
+        for entry in one.entries:
+            origin = f"{entry.written} in {folder.name(one.file)}"
+            if one.val_repeats_train and entry.split == "val":
+                continue
+            if one.val_repeats_train and entry.split == "train":
+                origin += ", whose val only repeats it"
+            if entry.path and os.path.isfile(entry.path):
+                listings.append(reader.read(entry.path, entry.split)._replace(origin=origin))
+            else:
+                images = images_under[entry.path]
+                listings.append(Listing(entry.split, origin, images, directory=entry.path))
     return listings
+
+
+def _class_lists(folder: Folder, optional: bool) -> list[ClassList]:
+    """The folder's class files. Beside settings they are only compared, and may be unreadable."""
+    lists = []
+    for path in [] if folder.given else yolo_classes.class_files(folder):
+        try:
+            lists.append(yolo_classes.read_class_file(path))
+        except DataError:
+            if not optional:
+                raise
+    return lists
 
 
 def _candidates(folder: Folder, pairs: Pairs) -> list[str]:
@@ -177,14 +184,16 @@ def _read_labels(
     folder: Folder, files: list[str], settings: list[Settings], lists: list[ClassList]
 ) -> tuple[dict[str, list[Instance]], list[str], list[str]]:
     """Each file's objects in shares of the image, all the classes, and the files that name them."""
+    settings_in = {os.path.dirname(one.file): one for one in settings}
     lists_in = defaultdict(list)
     for class_list in lists:
         lists_in[os.path.dirname(class_list.file)].append(class_list)
     class_lists: dict[str, ClassList] = {}
     lines_by_list: dict[str, dict[str, list[_Line]]] = defaultdict(dict)
     for directory, paths in by_directory(files).items():
-        over = [one for one in settings if is_within(directory, one.directory)] or settings
-        nearby = [lists_in.get(ancestor, []) for ancestor in ancestors(directory)]
+        above = ancestors(directory)
+        over = [settings_in[place] for place in above if place in settings_in] or settings
+        nearby = [lists_in.get(ancestor, []) for ancestor in above]
         class_list = _class_list(folder, directory, over, nearby, lists)
         class_lists[class_list.file] = class_list
         num_keypoint_values = over[0].num_keypoint_values if over else 0
@@ -282,7 +291,7 @@ def _instance(line: _Line, names: list[str], path: str, list_file: str) -> Insta
         x, y, width, height = line.values
         bbox = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
         return Instance(id_, names[line.label], bbox)
-    points = np.reshape(line.values, (-1, 2))
+    points = np.array(line.values).reshape(-1, 2)
     bbox = np.concatenate([points.min(0), points.max(0)]).tolist()
     return Instance(id_, names[line.label], bbox, polygons=[line.values])
 

@@ -1,6 +1,5 @@
 """The names of YOLO's class numbers."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from mmdet_ext.data.files import Folder, parts_of, read_text
 from mmdet_ext.data.records import DataError, clean_name
 
-CLASS_FILES = ("classes.txt", "_darknet.labels")
+CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 LINE_END = re.compile(r"\r*\n|\r")
 
 
@@ -39,13 +38,10 @@ class ClassList(NamedTuple):
         return packed
 
 
-def is_class_file(path: str) -> bool:
-    name = parts_of(os.path.basename(path))[0]
-    return name in CLASS_FILES or name.endswith(".names")
-
-
 def class_files(folder: Folder) -> list[str]:
-    return [path for path in folder.ending(".txt", ".names", ".labels") if is_class_file(path)]
+    """The files with the usual names, or else any of Darknet's ``.names`` files."""
+    paths = folder.ending(*CLASS_FILES)
+    return [path for path in paths if parts_of(path)[-1] in CLASS_FILES] or folder.ending(".names")
 
 
 def read_class_file(path: str) -> ClassList:

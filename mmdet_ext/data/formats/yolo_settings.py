@@ -41,8 +41,11 @@ class Settings(NamedTuple):
     num_keypoint_values: int = 0
 
     @property
-    def directory(self) -> str:
-        return os.path.dirname(self.file)
+    def val_repeats_train(self) -> bool:
+        """ultralytics demands a val, so those who have none give their train again."""
+        train = {entry.path for entry in self.entries if entry.split == "train"}
+        val = {entry.path for entry in self.entries if entry.split == "val"}
+        return val == train and None not in val
 
     @property
     def leads_somewhere(self) -> bool:
@@ -189,6 +192,9 @@ def _resolve(folder: Folder, file: str, base: str, written: str) -> str | None:
     home = os.path.dirname(file)
     joined = posixpath.join(base.replace("\\", "/"), written.replace("\\", "/"))
     as_written = os.path.normpath(os.path.join(home, os.path.expanduser(joined)))
+    beside = os.path.normpath(os.path.join(home, joined.removeprefix("../")))
+    if joined.startswith("../") and os.path.exists(beside) and is_within(beside, home):
+        return beside  # Roboflow writes "../train/images" for what lies beside the file
     exists = os.path.exists(as_written)
     if exists and is_within(as_written, folder.root):
         return as_written
@@ -200,10 +206,10 @@ def _resolve(folder: Folder, file: str, base: str, written: str) -> str | None:
         found = _find_tail(folder, file, tail)
         if found is None:
             continue
-        # A path that does exist yields only to Roboflow's "../", and in a copy of the folder.
+        # A path that does exist yields only if it is the original of which this folder is a copy.
         prefix = as_written.rsplit(os.sep, len(tail))[0]
         is_copy = os.path.exists(os.path.join(prefix, os.path.basename(file)))
-        if not exists or is_copy or parts[:start] == [".."]:
+        if not exists or is_copy:
             return found
     if exists:
         return as_written
@@ -218,6 +224,8 @@ def _find_tail(folder: Folder, file: str, tail: list[str]) -> str | None:
     for start in (os.path.dirname(file), folder.root):
         if os.path.exists(path := os.path.join(start, *tail)):
             return path
+    if len(wanted) > 1 and wanted[0] not in folder.dir_names:
+        return None
     places = {place for directory in folder.images_in for place in ancestors(directory)}
     places.update(folder.ending(wanted[-1]))
     inside = [place for place in places if is_within(place, folder.root)]
