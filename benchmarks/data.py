@@ -17,7 +17,7 @@ from benchmarks.measure import BIN, compare_commands, timed
 from benchmarks.report import Rows, run_table
 from mmdet_ext.analysis.timing import seconds, side_by_side
 from mmdet_ext.data.dataset import FolderDataset
-from mmdet_ext.data.source import read_source
+from mmdet_ext.data.source import forget_sources, read_source
 from mmdet_ext.evaluation.metric import FastCocoMetric
 
 IMAGES, BOXES = 118_000, 860_000  # COCO train
@@ -26,7 +26,8 @@ LOAD = "import sys, pycocotools.coco; pycocotools.coco.COCO(sys.argv[1])"
 
 def write_folder(root: Path, coco: dict, images: int, boxes: int, *splits: str) -> Path:
     """The sample, repeated under new ids. Its image files are empty."""
-    count, index = len(coco["images"]), {im["id"]: i for i, im in enumerate(coco["images"])}
+    count = len(coco["images"])
+    index = {image["id"]: i for i, image in enumerate(coco["images"])}
     listed = [coco["images"][i % count] | dict(id=i, file_name=f"{i}.jpg") for i in range(images)]
     objects = [
         one | dict(image_id=start + index[one["image_id"]])
@@ -53,38 +54,47 @@ def checking(root: Path) -> dict:
 
 def loading(root: Path) -> dict:
     metainfo = dict(classes=read_source(root).classes)
-    works = [
-        lambda: FolderDataset(str(root), "train", check_images=False, metainfo=metainfo),
-        lambda: CocoDataset("train.json", metainfo, str(root), dict(img="images")),
-    ]
+
+    def ours() -> None:
+        forget_sources()  # or every round but the first would read nothing
+        FolderDataset(str(root), "train", check_images=False, metainfo=metainfo)
+
+    def stock() -> None:
+        CocoDataset("train.json", metainfo, str(root), dict(img="images"))
+
     with contextlib.redirect_stdout(io.StringIO()):
-        return timed(side_by_side(works, "cpu", 1, 3), "s")
+        return timed(side_by_side([ours, stock], "cpu", 1, 3), "s")
 
 
-def predictions(root: Path, masks: bool) -> list[dict]:
+def predictions(root: Path, with_masks: bool) -> list[dict]:
     """100 detections for an image: its boxes, moved at random, a third with another class."""
-    split, samples = read_source(root).splits["val"], []
-    for id_, image in enumerate(split.images):
-        own = split.img_inds == id_
-        boxes, labels = torch.tensor(split.bboxes[own]).float(), torch.tensor(split.labels[own])
-        pick = torch.randint(max(len(boxes), 1), (100 * bool(len(boxes)),))
-        boxes = boxes[pick] + 5 * torch.rand(len(pick), 4).cumsum(1)
-        labels = torch.where(
-            torch.rand(len(pick)) < 2 / 3, labels[pick], torch.randint_like(pick, 80)
-        )
-        found = dict(bboxes=boxes, labels=labels, scores=torch.rand(len(pick)))
-        if masks:
-            found["masks"] = torch.zeros(len(pick), image.height, image.width, dtype=torch.bool)
-            for mask, (x1, y1, x2, y2) in zip(found["masks"], boxes.int().tolist(), strict=True):
+    split = read_source(root).splits["val"]
+    samples = []
+    for img_id, image in enumerate(split.images):
+        own = split.img_inds == img_id
+        gt_bboxes = torch.tensor(split.bboxes[own]).float()
+        gt_labels = torch.tensor(split.labels[own])
+        num_dets = 100 if len(gt_bboxes) else 0
+        gt_inds = torch.randint(max(len(gt_bboxes), 1), (num_dets,))
+        bboxes = gt_bboxes[gt_inds] + 5 * torch.rand(num_dets, 4).cumsum(1)
+        keeps_label = torch.rand(num_dets) < 2 / 3
+        labels = torch.where(keeps_label, gt_labels[gt_inds], torch.randint_like(gt_inds, 80))
+        found = dict(bboxes=bboxes, labels=labels, scores=torch.rand(num_dets))
+        if with_masks:
+            found["masks"] = torch.zeros(num_dets, image.height, image.width, dtype=torch.bool)
+            for mask, (x1, y1, x2, y2) in zip(found["masks"], bboxes.int().tolist(), strict=True):
                 mask[y1:y2, x1:x2] = True
-        place = dict(img_id=id_, img_path=image.path, ori_shape=(image.height, image.width))
-        samples.append(place | dict(pred_instances=found))
+        meta = dict(img_id=img_id, img_path=image.path, ori_shape=(image.height, image.width))
+        samples.append(meta | dict(pred_instances=found))
     return samples
 
 
 def evaluating(kind: str, root: Path) -> dict:
-    samples, classes = predictions(root, kind == "segm"), read_source(root).classes
-    figures, times = [], []
+    samples = predictions(root, with_masks=kind == "segm")
+    classes = read_source(root).classes
+    forget_sources()  # reading the annotations is timed on both sides
+    figures = []
+    times = []
     for make in (
         lambda: FastCocoMetric(str(root), metric=kind),
         lambda: CocoMetric(str(root / "val.json"), metric=kind),

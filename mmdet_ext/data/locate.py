@@ -14,6 +14,7 @@ from mmdet_ext.data.files import (
     IMAGE_SUFFIXES,
     Folder,
     Parts,
+    by_directory,
     is_within,
     num_shared_parts,
     parts_of,
@@ -22,6 +23,7 @@ from mmdet_ext.data.records import DataError
 from mmdet_ext.data.split_names import splits_named, words_of
 
 IMAGE_DIRS = ("images", "jpegimages")
+LABEL_DIRS = ("labels", "annotations")
 # Directories so named hold pictures that were made from the images, under their names.
 DERIVED_DIR = re.compile(
     r"masks?|.*[_ -]masks|segmentation.*|.*visuali[sz]ations?|vis|previews?|thumb(nail)?s?"
@@ -189,6 +191,12 @@ def _choose_root(folder: Folder, roots: dict[str, Hits], anchor: str, names: Seq
                 f"{anchor} names {names[shared]!r}, which could be {first} or {second}. "
                 "Put the labels beside their images, or move the other directory away."
             )
+    # Some names may spell out a directory that others take for granted.
+    directories = by_directory(files[0] for files in chosen.values())
+    for hits in roots.values():
+        for index, files in hits.items():
+            if index not in chosen and os.path.dirname(files[0]) in directories:
+                chosen[index] = files
     return chosen
 
 
@@ -201,7 +209,7 @@ def _best(roots: list[str], rank: Callable[[str], tuple]) -> list[str]:
 def _nearness(folder: Folder, root: str, anchor: str) -> tuple[int, ...]:
     """How well a root goes with the anchor, by what counts most first."""
     root_parts = folder.parts(root)
-    anchor_parts = folder.parts(anchor)
+    anchor_parts = tuple(part for part in folder.parts(anchor) if part not in LABEL_DIRS)
     num_shared = num_shared_parts([root_parts, anchor_parts])
     same_split = set(splits_named(root_parts)) & set(splits_named(anchor_parts))
     file_stem = os.path.splitext(os.path.basename(anchor))[0].casefold()

@@ -19,7 +19,7 @@ SPLIT_WORDS = {
 # Beside these a split's word is still only the split's name, as in "obj_train_data".
 FILLERS = re.compile(
     r"(image|img|label|annotation|ann|instance|data|dataset|set|split|file|list|xml)s?"
-    r"|obj|coco|voc|yolo|json"
+    r"|autosplit|obj|coco|voc|yolo|json"
 )
 
 Content = TypeVar("Content")
@@ -38,10 +38,10 @@ def words_of(name: str) -> list[str]:
 
 def _mention(name: str) -> Mention | None:
     words = [word for word in words_of(name) if not FILLERS.fullmatch(word)]
-    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    splits = [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
     if len(splits) != 1:
         return None
-    return Mention(splits.pop(), tuple(word for word in words if word not in SPLIT_WORDS))
+    return Mention(splits[0], tuple(word for word in words if word not in SPLIT_WORDS))
 
 
 def splits_named(parts: Iterable[str]) -> list[str]:

@@ -48,6 +48,14 @@ def labeled_with(line):
     return CLASSES | yolo("images", line=line)
 
 
+def cvat_export(directory):
+    return yolo(f"{directory}/obj_train_data") | {
+        f"{directory}/obj.names": "cat",
+        f"{directory}/obj.data": "classes = 1\ntrain = data/train.txt\nnames = data/obj.names\n",
+        f"{directory}/train.txt": "data/obj_train_data/0.jpg\ndata/obj_train_data/1.jpg",
+    }
+
+
 READ = {
     "yaml names its directories": (SITES | settings("train: images/a\nval: images/b"), A_AND_B),
     "yaml with a dead Windows path": (
@@ -126,6 +134,57 @@ READ = {
     "a subject with a mask in its name": (
         voc("with_mask", "xml") | voc("bare", "xml", "23"),
         dict(all=cats("with_mask") | cats("bare", "23")),
+    ),
+    "yaml without names, beside a class file": (
+        CLASSES | SITES | {"data.yaml": "train: images/a\nval: images/b\nnc: 1"},
+        A_AND_B,
+    ),
+    "yaml whose val lies inside its train": (
+        yolo("images") | yolo("images/b") | settings("train: images\nval: images/b"),
+        dict(train=cats("images"), val=cats("images/b")),
+    ),
+    "yaml beside a COCO file of val alone": (
+        BY_NAME
+        | settings("train: images/train\nval: images/val")
+        | {"annotations/instances_val.json": coco_text(BOTH)},
+        TRAIN_AND_VAL,
+    ),
+    "ultralytics' autosplit, without a yaml": (
+        CLASSES
+        | yolo("images")
+        | {"autosplit_train.txt": "./images/0.jpg", "autosplit_val.txt": "./images/1.jpg"},
+        dict(train=cats("images", "0"), val=cats("images", "1")),
+    ),
+    "CVAT tasks side by side": (
+        cvat_export("a") | cvat_export("b"),
+        dict(all=cats("a/obj_train_data") | cats("b/obj_train_data")),
+    ),
+    "CVAT tasks that were put into train and val": (
+        cvat_export("train") | cvat_export("val"),
+        dict(train=cats("train/obj_train_data"), val=cats("val/obj_train_data")),
+    ),
+    "VOC with the list that Darknet's script adds": (
+        voc("VOC/JPEGImages", "VOC/Annotations")
+        | image_sets("VOC", train="0", val="1")
+        | {"train.txt": "/home/x/VOC/JPEGImages/0.jpg\n/home/x/VOC/JPEGImages/1.jpg"},
+        dict(train=cats("VOC/JPEGImages", "0"), val=cats("VOC/JPEGImages", "1")),
+    ),
+    "VOC with images by class and labels in one directory": (
+        voc("train/images/a", "train/annotations")
+        | voc("train/images/b", "train/annotations", "23")
+        | voc("validation/images/a", "validation/annotations"),
+        dict(
+            train=cats("train/images/a") | cats("train/images/b", "23"),
+            val=cats("validation/images/a"),
+        ),
+    ),
+    "COCO merged from files that name their images differently": (
+        images("images") | {"all.json": coco_text(["images/0.jpg", "1.jpg"])},
+        dict(all=cats("images")),
+    ),
+    "COCO with drawings beside the file": (
+        images("images") | images("annotations/drawn") | {"annotations/a.json": coco_text(BOTH)},
+        dict(all=cats("images")),
     ),
     "Roboflow without valid or test": (
         yolo("train/images") | settings(ROBOFLOW) | {"README.roboflow.txt": "Pets - v1"},
@@ -500,6 +559,14 @@ REFUSED = {
     "a label fits two images": (
         CLASSES | yolo("images") | images("images", "0", "png"),
         "could be .*0.jpg or .*0.png",
+    ),
+    "train may be a vehicle": (
+        CLASSES | yolo("images/bus") | yolo("images/train"),
+        "images/train could be a split",
+    ),
+    "two lists may be train": (
+        CLASSES | yolo("images") | {"train1.txt": "0.jpg", "train2.txt": "1.jpg"},
+        "train1.txt and .*train2.txt could both be train",
     ),
     "lines have a confidence": (labeled_with(f"0 {LINE} 0.9"), "line 1.*confidence"),
     "lines are DOTA's": (labeled_with("1 1 9 1 9 9 1 9 cat 0"), "line 1.*DOTA"),

@@ -1,40 +1,22 @@
 """Dividing images into splits, in the formats that keep one label file for each image."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from mmdet_ext.data.files import (
-    IMAGE_SUFFIXES,
     Folder,
     by_directory,
-    parts_of,
-    read_text,
     stem_of,
 )
+from mmdet_ext.data.formats.lists import Listing, loose_lists
 from mmdet_ext.data.formats.pairs import MIRRORS, Pairs, swap_last
-from mmdet_ext.data.locate import locate_images, pick_image, split_suffix
+from mmdet_ext.data.locate import split_suffix
 from mmdet_ext.data.records import DataError, Problem, problems_with
-from mmdet_ext.data.split_names import SPLIT_WORDS, infer_splits, settle_train
+from mmdet_ext.data.split_names import infer_splits, settle_train, splits_named
 
-LIST_NAMES = SPLIT_WORDS | {"trainval": "trainval"}
-OTHER_VOC_TASKS = ("segmentation", "layout", "action")  # beside ImageSets/Main
-# Some tools follow an image's path with that of its label file, or with its boxes.
-IMAGE_THEN_MORE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s.*", re.I)
 SHOWN_ORIGINS = 3
-
-
-class Listing(NamedTuple):
-    """The images that a file declares to be of a split."""
-
-    split: str
-    origin: str  # the declaration, in words
-    images: Sequence[str] = ()
-    missing: Sequence[str] = ()  # lines of a list that match no image
-    directory: str | None = None  # if all of a directory is declared
-    bare: bool = False  # a list of names without directories
 
 
 class Layout(NamedTuple):
@@ -44,83 +26,6 @@ class Layout(NamedTuple):
     label_of: dict[str, str]
     left_out: dict[str, str]
     problems: list[Problem]
-
-
-def list_lines(path: str) -> list[str]:
-    """The images that a list such as ``train.txt`` names."""
-    lines = []
-    for line in read_text(path).splitlines():
-        match = IMAGE_THEN_MORE.fullmatch(line)
-        name = (match[1] if match else line).strip().strip('"')
-        if name:
-            lines.append(re.sub(r"\.(xml|json|txt)$", "", name, flags=re.I))
-    return lines
-
-
-class ListReader:
-    """Reads lists of images. A bare name means an image in a directory that has labels."""
-
-    def __init__(self, folder: Folder, pairs: Pairs) -> None:
-        self.folder = folder
-        self.labeled_dirs = set(by_directory(pairs.label_of))
-        # "video2/0.jpg" must not be taken for "video1/0.jpg" because video2 has lost its images.
-        orphan_dirs = {parts_of(directory)[-1:] for directory in by_directory(pairs.orphans)}
-        self.emptied_dirs = orphan_dirs - folder.dirs_ending.keys()
-
-    def read(self, path: str, split: str) -> Listing:
-        lines = list_lines(path)
-        bare = not any("/" in line or "\\" in line for line in lines)
-        allowed = self.labeled_dirs.__contains__ if bare else None
-        found = locate_images(self.folder, lines, path, any_suffix=True, allowed=allowed)
-        images, missing = [], []
-        for line, image in zip(lines, found, strict=True):
-            if bare and image is None:
-                image = self._only_image(line, path)
-            if image and parts_of(line)[-2:-1] not in self.emptied_dirs:
-                images.append(image)
-            else:
-                missing.append(line)
-        return Listing(split, f"the list {self.folder.name(path)}", images, missing, bare=bare)
-
-    def _only_image(self, name: str, path: str) -> str | None:
-        """A list only sorts images that have their own labels, so it may span directories."""
-        stem, _ = split_suffix(name)
-        directories = self.labeled_dirs.intersection(self.folder.dirs_with_stem.get(stem, ()))
-        if len(directories) != 1:
-            return None
-        return pick_image(self.folder.images_in[directories.pop()][stem], name, path)
-
-
-def _loose_lists(folder: Folder, pairs: Pairs) -> list[Listing]:
-    """Lists that are declared by their name alone, as in VOC's ``ImageSets``."""
-    label_files = {*pairs.label_of.values(), *pairs.orphans}
-    reader = ListReader(folder, pairs)
-    paths = [
-        path
-        for path in folder.ending(".txt")
-        if stem_of(path) in LIST_NAMES
-        and path not in label_files
-        and parts_of(path)[-2] not in OTHER_VOC_TASKS
-    ]
-    listings = []
-    for siblings in by_directory(paths).values():
-        lists = [reader.read(path, LIST_NAMES[stem_of(path)]) for path in siblings]
-        listings += _without_trainval([one for one in lists if one.images or one.missing])
-    return listings
-
-
-def _without_trainval(lists: list[Listing]) -> list[Listing]:
-    """VOC's trainval is train and val together, so it supplies what those two leave."""
-    parts = [listing for listing in lists if listing.split != "trainval"]
-    placed = {image for listing in parts for image in listing.images}
-    splits = {listing.split for listing in parts}
-    split = "val" if "train" in splits and "val" not in splits else "train"
-    for whole in lists:
-        rest = [image for image in whole.images if image not in placed]
-        if whole.split == "trainval" and rest:
-            origin = f"what only {whole.origin} names" if placed else whole.origin
-            parts.append(whole._replace(split=split, origin=origin, images=rest))
-    return parts
 
 
 def divide(
@@ -142,6 +47,7 @@ def divide(
     named, unclear = infer_splits({folder.parts(name) for name in by_directory(candidates)})
     split_of_dir = {name: named.get(folder.parts(name)) for name in by_directory(candidates)}
     listings = [*declared, *_lists_for_the_rest(folder, pairs, declared, split_of_dir)]
+    listings = _of_separate_exports(folder, listings, set(named.values()))
 
     members: dict[str | None, list[str]] = defaultdict(list)
     origins: dict[str | None, list[str]] = defaultdict(list)
@@ -150,11 +56,14 @@ def divide(
             members[listing.split] += images
             origins[listing.split].append(listing.origin)
     listed_splits = set(members)
+    if set(named.values()) == {"train"} and not listed_splits:  # as among "bus" and "car"
+        labeled = {folder.parts(directory) for directory in by_directory(pairs.label_of)}
+        unclear += list(named) if labeled - named.keys() else []
     if unclear and "train" not in listed_splits:
         raise DataError(
             f"{folder.root}: {'/'.join(min(unclear))} could be a split, or only be named like "
-            "one. If it is one, call it train, val or test. If not, rename it, or say what "
-            "trains in a train.txt or data.yaml."
+            "one. Sort the images into directories called train and val, or say which they are "
+            "in a train.txt and a val.txt, or in a data.yaml."
         )
 
     listed = {folder.real(image) for images in members.values() for image in images}
@@ -201,7 +110,7 @@ def _lists_for_the_rest(
     settled = {listing.split for listing in declared if listing.images}
     if {"train", "val"} <= settled:
         return []
-    lists = [listing for listing in _loose_lists(folder, pairs) if listing.split not in settled]
+    lists = [listing for listing in loose_lists(folder, pairs) if listing.split not in settled]
     if {"train", "val"} <= set(split_of_dir.values()):
         # Bare names may be left from before the images were sorted into directories.
         for listing in (one for one in lists if one.bare):
@@ -213,6 +122,19 @@ def _lists_for_the_rest(
                         "the directories."
                     )
     return lists
+
+
+def _of_separate_exports(folder: Folder, listings: list[Listing], named: set[str]) -> list[Listing]:
+    """CVAT calls a whole export train. One in a directory ``val``, beside a ``train``, is val."""
+    dividing = {os.path.dirname(one.file) for one in listings if one.split != "train"}
+    placed = []
+    for listing in listings:
+        home = os.path.dirname(listing.file)
+        splits = splits_named(folder.parts(home))
+        if splits and {"train", splits[0]} <= named and home not in dividing:
+            listing = listing._replace(split=splits[0])
+        placed.append(listing)
+    return placed
 
 
 def _refuse_dead_declarations(

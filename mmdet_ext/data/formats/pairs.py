@@ -7,11 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from mmdet_ext.data.files import Folder, Parts, by_directory, stem_of
-from mmdet_ext.data.locate import IMAGE_DIRS, locate_images, pick_image, split_suffix
+from mmdet_ext.data.locate import IMAGE_DIRS, LABEL_DIRS, locate_images, pick_image, split_suffix
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.split_names import splits_named
 
-LABEL_DIRS = ("labels", "annotations")
 # ultralytics and Darknet swap "labels" for "images" or "JPEGImages"; VOC swaps "Annotations".
 MIRRORS = (
     ("labels", "images"),

@@ -19,11 +19,12 @@ from mmdet_ext.data.files import (
     stem_of,
 )
 from mmdet_ext.data.formats import yolo_classes, yolo_settings
-from mmdet_ext.data.formats.layout import Layout, Listing, ListReader, divide, list_lines
+from mmdet_ext.data.formats.layout import Layout, divide
+from mmdet_ext.data.formats.lists import Listing, ListReader, list_lines
 from mmdet_ext.data.formats.pairs import Pairs, pair_with_images, swap_last
 from mmdet_ext.data.formats.per_image import Annotation, Instance, join
 from mmdet_ext.data.formats.yolo_classes import ClassList
-from mmdet_ext.data.formats.yolo_settings import Settings
+from mmdet_ext.data.formats.yolo_settings import Entry, Settings
 from mmdet_ext.data.images import loaded_size
 from mmdet_ext.data.locate import IMAGE_DIRS, is_derived
 from mmdet_ext.data.records import DataError, Reading, problems_with
@@ -67,7 +68,7 @@ def read(folder: Folder, label_files: list[str]) -> Reading:
     images = list(dict.fromkeys(image for some in layout.images.values() for image in some))
 
     files = [pairs.label_of[image] for image in images if image in pairs.label_of]
-    lists = nested + _class_lists(folder, optional=bool(settings))
+    lists = nested + _class_lists(folder, has_names=any(one.classes.names for one in settings))
     instances, classes, origins = _read_labels(folder, files, settings, lists)
     annotations = {}
     for image in images:
@@ -135,21 +136,35 @@ def _listings(folder: Folder, settings: list[Settings], pairs: Pairs) -> list[Li
             if one.val_repeats_train and entry.split == "train":
                 origin += ", whose val only repeats it"
             if entry.path and os.path.isfile(entry.path):
-                listings.append(reader.read(entry.path, entry.split)._replace(origin=origin))
+                listing = reader.read(entry.path, entry.split)
+                listings.append(listing._replace(file=one.file, origin=origin))
             else:
-                images = images_under[entry.path]
-                listings.append(Listing(entry.split, origin, images, directory=entry.path))
+                images = _without_inner_splits(images_under[entry.path], entry, one)
+                listings.append(
+                    Listing(entry.split, one.file, origin, images, directory=entry.path)
+                )
     return listings
 
 
-def _class_lists(folder: Folder, optional: bool) -> list[ClassList]:
-    """The folder's class files. Beside settings they are only compared, and may be unreadable."""
+def _without_inner_splits(images: list[str], entry: Entry, settings: Settings) -> list[str]:
+    """With ``train: images`` and ``val: images/val``, what lies in the latter does not train."""
+    if entry.split != "train" or not images:
+        return images
+    others = [one.path for one in settings.entries if one.split != "train" and one.path]
+    inner = tuple(path + os.sep for path in others if path.startswith(f"{entry.path}{os.sep}"))
+    return [image for image in images if not image.startswith(inner)]
+
+
+def _class_lists(folder: Folder, has_names: bool) -> list[ClassList]:
+    """The folder's class files. If settings name the classes, one that is unreadable is no loss."""
+    if folder.given and has_names:
+        return []
     lists = []
-    for path in [] if folder.given else yolo_classes.class_files(folder):
+    for path in yolo_classes.class_files(folder):
         try:
             lists.append(yolo_classes.read_class_file(path))
         except DataError:
-            if not optional:
+            if not has_names:
                 raise
     return lists
 
@@ -219,8 +234,8 @@ def _class_list(
     lists: list[ClassList],
 ) -> ClassList:
     """The classes of a directory of labels. ``nearby`` has the lists in it and in each above."""
-    if settings:
-        chosen = yolo_classes.agreed([one.classes for one in settings])
+    if declared := [one.classes for one in settings if one.classes.names]:
+        chosen = yolo_classes.agreed(declared)
         for class_list in (one for level in nearby for one in level):
             yolo_classes.refuse_renumbering(chosen, class_list)
         return chosen

@@ -79,7 +79,7 @@ def in_force(folder: Folder, label_dirs: Iterable[str]) -> tuple[list[Settings],
         if chosen.keys().isdisjoint(ancestors(directory)[1:]):
             outermost.append(settings)
         else:
-            nested.append(settings.classes)
+            nested += [settings.classes] if settings.classes.names else []
     return outermost, nested
 
 
@@ -129,16 +129,16 @@ def _places(settings: Settings) -> set[tuple[str, str]]:
 
 
 def read_settings(folder: Folder, path: str) -> Settings | None:
-    """A settings file, or None if it names no classes."""
+    """A settings file, or None if it gives neither classes nor splits."""
     if path.lower().endswith(".data"):
         return _read_darknet(folder, path)
     try:  # every value as text, so that a class may be called "no" or "1.0"
         values = yaml.load(read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise DataError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(values, dict) or "names" not in values:
+    if not isinstance(values, dict) or values.keys().isdisjoint(["names", "train"]):
         return None
-    classes = ClassList(path, _yaml_names(path, values))
+    classes = ClassList(path, _yaml_names(path, values) if "names" in values else [])
     return Settings(path, classes, _entries(folder, path, values), _keypoint_values(path, values))
 
 
@@ -163,15 +163,16 @@ def _keypoint_values(path: str, values: dict[str, Any]) -> int:
     return num_keypoints * num_values
 
 
-def _read_darknet(folder: Folder, path: str) -> Settings | None:
+def _read_darknet(folder: Folder, path: str) -> Settings:
     values = {}
     for line in read_text(path).splitlines():
         key, _, value = line.partition("=")
         values[key.strip()] = value.strip()
     names_file = _resolve(folder, path, "", values.get("names", ""))
-    if names_file is None or not os.path.isfile(names_file):
-        return None
-    return Settings(path, read_class_file(names_file), _entries(folder, path, values))
+    classes = ClassList(path, [])
+    if names_file and os.path.isfile(names_file):
+        classes = read_class_file(names_file)
+    return Settings(path, classes, _entries(folder, path, values))
 
 
 def _entries(folder: Folder, file: str, values: dict[str, Any]) -> list[Entry]:
