@@ -2,12 +2,19 @@
 
 import os
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmdet_ext.stack import require_stack
 
+if TYPE_CHECKING:
+    from mmdet_ext.apis.evaluate import evaluate as evaluate
+    from mmdet_ext.predict import Detector as Detector
+
 __version__ = "0.1.0"
+
+LAZY_NAMES = dict(evaluate="mmdet_ext.apis.evaluate", Detector="mmdet_ext.predict")
 
 
 def config_path(name: str) -> str:
@@ -48,6 +55,18 @@ def use_in(config_variables: dict[str, Any]) -> None:
     imports = custom_imports.get("imports") or []
     imports = [imports] if isinstance(imports, str) else list(imports)
     custom_imports["imports"] = imports if __name__ in imports else [*imports, __name__]
+
+
+def __getattr__(name: str) -> Any:
+    """``train``, ``evaluate`` and ``Detector``, which a config's import need not wait for."""
+    if name not in LAZY_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    register()
+    return getattr(import_module(LAZY_NAMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *LAZY_NAMES])
 
 
 @cache

@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 
 @contextmanager
@@ -24,3 +27,8 @@ def write_whole(path: str | Path, content: bytes) -> None:
     """Write a file through ``whole_file``."""
     with whole_file(path) as draft:
         draft.write_bytes(content)
+
+
+def write_json(path: str | Path, value: Any) -> None:
+    """Write plain data, dataclasses or msgspec's structs as indented JSON."""
+    write_whole(path, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")

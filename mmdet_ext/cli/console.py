@@ -1,11 +1,12 @@
-"""What the commands share: the terminal, and names that overwrite nothing."""
+"""What the commands share: the terminal."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
+
+from mmdet_ext.new_names import new_folder, unused_name, unused_path  # noqa: F401
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # names stay text
 
@@ -29,25 +30,3 @@ def with_progress(items: Iterable, total: int, title: str) -> Iterable:
         transient=True,
         disable=not console.is_terminal,
     )
-
-
-def unused_name(name: str, *places: tuple[str | Path, str]) -> str:
-    """``name``, or with a number after it, that is free in each place: a folder and an ending."""
-    candidate = name
-    number = 1
-    while any(Path(folder, candidate + ending).exists() for folder, ending in places):
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate
-
-
-def unused_path(folder: str | Path, name: str, ending: str = "") -> Path:
-    """A path in ``folder`` at which there is nothing yet."""
-    return Path(folder, unused_name(name, (folder, ending)) + ending)
-
-
-def new_folder(parent: str, name: str) -> Path:
-    """Make a folder in ``parent``, with a number after ``name`` if that is taken."""
-    folder = unused_path(parent, name)
-    folder.mkdir(parents=True)
-    return folder

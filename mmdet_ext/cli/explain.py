@@ -3,10 +3,12 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import mmcv
 import torch
 from mmdet.registry import MODELS
+from mmengine import Config, init_default_scope
 
 from mmdet_ext import viz
 from mmdet_ext.analysis.explain import (
@@ -19,18 +21,28 @@ from mmdet_ext.analysis.explain import (
 )
 from mmdet_ext.apis.configs import build_records, inner_dataset, load_config
 from mmdet_ext.cli.console import console, new_folder, print_table, with_progress
+from mmdet_ext.data.dataset import FolderDataset
+from mmdet_ext.data.source import read_source
+from mmdet_ext.engine.model_file import read_description
 from mmdet_ext.engine.run_files import run_checkpoint, run_config
+from mmdet_ext.engine.trained_model import find_model_file, model_file_config
 from mmdet_ext.errors import UserError
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.dense.core import DenseCore
 from mmdet_ext.viz.selection import draw_selection, draw_thresholds
 
 
-def explain(target: str, checkpoint: str | Path | None, pictures: int) -> None:
-    """``target`` is a config or a run's folder."""
-    is_run = not Path(target).is_file()
-    config_file = run_config(target) if is_run else Path(target)
-    config = load_config(config_file)
+def explain(target: str, checkpoint: str | Path | None, data: str | None, pictures: int) -> None:
+    """``target`` is a config, a run's folder or a model file."""
+    is_run = Path(target).is_dir()
+    if model_file := find_model_file(Path(target)):
+        config_file = model_file
+        checkpoint = checkpoint or model_file
+        config = model_file_config(read_description(model_file))
+        init_default_scope("mmdet")
+    else:
+        config_file = run_config(target) if is_run else Path(target)
+        config = load_config(config_file)
     head_cfg = config.model.get("bbox_head")
     head = head_cfg and MODELS.build(dict(head_cfg, train_cfg=config.model.get("train_cfg")))
     is_dense = isinstance(head, DenseCore) and not head.uncovered()
@@ -41,7 +53,7 @@ def explain(target: str, checkpoint: str | Path | None, pictures: int) -> None:
     if not is_dense and checkpoint is None and not is_run:
         raise UserError(f"{target} is a CentripetalNet, which has no priors. Add --checkpoint.")
 
-    dataset = build_records(config.train_dataloader)
+    dataset = _train_records(target, config, data)
     images = [dataset.get_data_info(index) for index in range(len(dataset))]
     shown = [image for image in images if len(gt_of(image).bboxes)][:pictures]
     if is_dense:
@@ -53,8 +65,17 @@ def explain(target: str, checkpoint: str | Path | None, pictures: int) -> None:
     else:
         checkpoint = checkpoint or run_checkpoint(target)
         folder = new_folder("explained", config_file.stem)
-        _draw_corners(shown, config_file, checkpoint, folder)
+        _draw_corners(shown, config, checkpoint, folder)
     console.print(f"The pictures are in {folder}")
+
+
+def _train_records(target: str, config: Config, data: str | None) -> Any:
+    if data is not None:
+        metainfo = dict(classes=read_source(data).classes)
+        return FolderDataset(data, "train", check_images=False, metainfo=metainfo)
+    if "train_dataloader" not in config:
+        raise UserError(f"{target} names no data. Add --data with a folder of labeled images.")
+    return build_records(config.train_dataloader)
 
 
 def _report_positives(
@@ -99,7 +120,7 @@ def _draw_positives(
         thresholds.savefig(folder / f"{number}_thresholds.png")
 
 
-def _draw_corners(images: list[dict], config: Path, checkpoint: str | Path, folder: Path) -> None:
+def _draw_corners(images: list[dict], config: Config, checkpoint: str | Path, folder: Path) -> None:
     for number, image in enumerate(images, 1):
         seen = viz.inspect_corners(config, checkpoint, image["img_path"])
         viz.draw_heatmaps(seen).savefig(folder / f"{number}_heatmaps.png")

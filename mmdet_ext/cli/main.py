@@ -8,6 +8,7 @@ import click
 
 import mmdet_ext
 from mmdet_ext.cli.check import check
+from mmdet_ext.cli.console import with_progress
 from mmdet_ext.cli.doctor import doctor
 from mmdet_ext.cli.train import init, train
 from mmdet_ext.errors import UserError
@@ -41,6 +42,29 @@ main.add_command(train)
 
 
 @main.command()
+@click.argument("run", type=EXISTING)
+@click.argument("data", required=False, type=EXISTING)
+@click.option(
+    "--split",
+    type=click.Choice(["train", "val", "test", "all"]),
+    default="val",
+    help="Evaluate on these images.",
+)
+def evaluate(run: str, data: str | None, split: str) -> None:
+    """Measure a trained model, and show where it errs.
+
+    RUN is a run's folder or a model file. DATA is a folder of labeled images, by default the
+    run's own. The figures, precision-recall curves, a confusion matrix and the worst images go
+    into a new folder under evaluations/.
+    """
+    mmdet_ext.register()
+    from mmdet_ext.apis.evaluate import evaluate
+    from mmdet_ext.cli.evaluate import print_evaluation
+
+    print_evaluation(evaluate(run, data, split, track=with_progress))
+
+
+@main.command()
 @click.argument("run", type=RUN_FOLDER)
 @click.argument("images", nargs=-1, required=True)
 @click.option(
@@ -70,17 +94,19 @@ def predict(
 @click.option(
     "--checkpoint", type=EXISTING, help="Use these CentripetalNet weights. A run has its own."
 )
+@click.option("--data", type=EXISTING, help="Use this folder's images. A model file needs it.")
 @click.option("--pictures", type=click.IntRange(0), default=2, help="Draw this many images.")
-def explain(target: str, checkpoint: str | None, pictures: int) -> None:
+def explain(target: str, checkpoint: str | None, data: str | None, pictures: int) -> None:
     """Show how a model learns from your boxes.
 
     For ATSS, FCOS and RetinaNet, this shows which priors each box gets. For CentripetalNet, it
-    draws the corners and shifts that the model predicts. CONFIG may also be a run's folder.
+    draws the corners and shifts that the model predicts. CONFIG may also be a run's folder or
+    a model file.
     """
     mmdet_ext.register()
     from mmdet_ext.cli.explain import explain
 
-    explain(target=target, checkpoint=checkpoint, pictures=pictures)
+    explain(target=target, checkpoint=checkpoint, data=data, pictures=pictures)
 
 
 @main.command()

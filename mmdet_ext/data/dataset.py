@@ -7,17 +7,20 @@ from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 
 from mmdet_ext.data import checks
+from mmdet_ext.data.kept_split import read_kept_split, with_kept_split
 from mmdet_ext.data.masks import outline, parse_mask
 from mmdet_ext.data.records import DataError, Split
 from mmdet_ext.data.source import file_problems, read_source, refuse
 
 
 def load_split(
-    source: str, split: str, seed: int, classes: Sequence[str]
+    source: str, split: str, seed: int, classes: Sequence[str], split_file: str | None = None
 ) -> tuple[Split, list[int]]:
     """A split that is fit to use, and the config's label for each of its classes."""
     found = read_source(source, seed)
     refuse(found.problems + checks.class_mismatch(source, classes, found.classes, ordered=False))
+    if split_file is not None:
+        found = with_kept_split(found, read_kept_split(split_file))
     if split not in found.splits:
         raise DataError(f"{source} has the splits {list(found.splits)}, but no {split!r}.")
     label_of_name = {name: label for label, name in enumerate(classes)}
@@ -35,6 +38,7 @@ class FolderDataset(BaseDetDataset):
         split: ``"train"``, ``"val"`` or ``"test"``.
         seed: Of the split that is made if the folder has no val.
         check_images: Decode every image at the start, so that a bad one is named before training.
+        split_file: A run's ``split.json``, whose images keep their sides in a split that is made.
         ann_file, data_root, data_prefix, seg_map_suffix, file_client_args, backend_args,
             return_classes, caption_prompt: Accepted, so that a config can put this class in the
             place of an inherited ``CocoDataset``. They do not say where the data is.
@@ -49,6 +53,7 @@ class FolderDataset(BaseDetDataset):
         seed: int = 0,
         check_images: bool = True,
         *,
+        split_file: str | None = None,
         ann_file: str | None = "",
         metainfo: Mapping | None = None,
         data_root: str | None = "",
@@ -71,6 +76,7 @@ class FolderDataset(BaseDetDataset):
         self.split = split
         self.seed = seed
         self.check_images = check_images
+        self.split_file = split_file
         super().__init__(
             ann_file=ann_file,
             metainfo=metainfo,
@@ -94,7 +100,9 @@ class FolderDataset(BaseDetDataset):
     def load_data_list(self) -> list[dict]:
         """One record for each image, whose ``img_id`` is its index in the split."""
         classes = self.metainfo.get("classes", ())
-        split, config_labels = load_split(self.source, self.split, self.seed, classes)
+        split, config_labels = load_split(
+            self.source, self.split, self.seed, classes, self.split_file
+        )
         with_mask = any(getattr(step, "with_mask", False) for step in self.pipeline.transforms)
         refuse(file_problems({self.split: split}, self.check_images, with_mask))
         data_list: list[dict[str, Any]] = [

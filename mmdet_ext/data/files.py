@@ -29,9 +29,9 @@ HEAD_BYTES = 64 << 10
 
 NEVER_DATA = ("__MACOSX", "site-packages")
 # Where this package, mmdet and ultralytics write, and what shows that one of them did.
-OUTPUT_FOLDERS = ("runs", "work_dirs", "predictions", "explained")
+OUTPUT_FOLDERS = ("runs", "work_dirs", "predictions", "explained", "evaluations")
 OUTPUT_SIGNS = re.compile(
-    r".*\.(py|pth?|log)|(args|opt)\.yaml|(ids|results)\.json|detect|segment|pose|obb"
+    r".*\.(py|pth?|log)|(args|opt)\.yaml|(ids|results|evaluation)\.json|detect|segment|pose|obb"
 )
 
 Parts = tuple[str, ...]

@@ -5,12 +5,16 @@ import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 
 import torch
 from mmengine.runner import CheckpointLoader
 
+from mmdet_ext.engine.model_file import load_as_checkpoint
 from mmdet_ext.engine.safe_types import TORCH_RESTRICTS_TYPES, allow_safe_types
+from mmdet_ext.engine.saved_checkpoints import is_whole
 from mmdet_ext.engine.stored_config import mark_signed_distances
 from mmdet_ext.errors import UserError
 
@@ -31,6 +35,16 @@ class RefusedCheckpointError(UserError, pickle.UnpicklingError):
         super().__init__(
             f"{filename} was not loaded, since it holds more than tensors and plain data, and so "
             f"could run code, or is damaged ({finding}). If you trust it, set {TRUST_SWITCH}=1."
+        )
+
+
+class DownloadError(UserError, OSError):
+    """Weights could not be fetched."""
+
+    def __init__(self, filename: str, error: Exception) -> None:
+        super().__init__(
+            f"{filename} could not be downloaded: {error}\nWithout a network, fetch the file on "
+            "another machine, and put its path in the config in place of this name."
         )
 
 
@@ -62,6 +76,12 @@ def _restricted(loader: Loader) -> Loader:
                 checkpoint = loader(filename, map_location)
         except pickle.UnpicklingError as error:
             raise RefusedCheckpointError(filename, error) from error
+        except URLError as error:
+            raise DownloadError(filename, error) from error
+        except (RuntimeError, EOFError, OSError) as error:
+            if os.path.isfile(filename) and not is_whole(Path(filename)):
+                raise UserError(f"{filename} is cut off, or is no checkpoint.") from error
+            raise
         if isinstance(checkpoint, dict) and isinstance(checkpoint.get("meta"), dict):
             # Runner.resume would execute this, and mmengine never writes it.
             checkpoint["meta"].pop("config", None)
@@ -76,12 +96,18 @@ def load_from_huggingface(filename: str, map_location: Any = None) -> dict[str, 
     from huggingface_hub import hf_hub_download  # slow to import, and seldom needed
     from safetensors.torch import load_file
 
-    return load_file(hf_hub_download(filename.removeprefix("hf://"), "model.safetensors"))
+    try:
+        path = hf_hub_download(filename.removeprefix("hf://"), "model.safetensors")
+    except OSError as error:
+        raise DownloadError(filename, error) from error
+    return load_file(path)
 
 
 def register_loaders() -> None:
-    """Restrict the loader of every scheme that mmengine has, and add ``hf://``."""
+    """Restrict the loader of every scheme that mmengine has, and add ``hf://`` and safetensors."""
     allow_safe_types()
     for scheme, loader in list(CheckpointLoader._schemes.items()):
         CheckpointLoader.register_scheme(scheme, _restricted(loader), force=True)
     CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
+    # mmengine tries its patterns in reverse alphabetical order, so any URL comes before this one.
+    CheckpointLoader.register_scheme(r".*\.safetensors$", load_as_checkpoint, force=True)

@@ -14,7 +14,7 @@ from mmengine.dist import barrier, is_main_process
 from mmengine.fileio import LocalBackend
 from mmengine.runner import Runner
 
-from mmdet_ext.engine.run_files import LAST_CHECKPOINT
+from mmdet_ext.engine.saved_checkpoints import LAST_CHECKPOINT
 
 DRAFT_FOLDER = ".saving"
 

@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmdet_ext.engine.pretrained_hook import FilledBackboneHook
-from mmdet_ext.engine.run_files import LAST_CHECKPOINT
+from mmdet_ext.engine.saved_checkpoints import LAST_CHECKPOINT
 
 
 @RUNNERS.register_module(force=True)

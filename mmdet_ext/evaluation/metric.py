@@ -44,6 +44,7 @@ class FastCocoMetric(BaseMetric):
         collect_device: Where the processes gather their results: ``cpu`` or ``gpu``.
         prefix: What the names of the figures begin with, in place of ``coco``.
         collect_dir: The folder through which results are gathered on the CPU.
+        split_file: The data set's ``split_file``.
     """
 
     default_prefix = "coco"
@@ -58,11 +59,13 @@ class FastCocoMetric(BaseMetric):
         collect_device: str = "cpu",
         prefix: str | None = None,
         collect_dir: str | None = None,
+        split_file: str | None = None,
     ) -> None:
         super().__init__(collect_device=collect_device, prefix=prefix, collect_dir=collect_dir)
         self.source = source
         self.split = split
         self.seed = seed
+        self.split_file = split_file
         self.classwise = classwise
         self.metrics = [metric] if isinstance(metric, str) else list(metric)
         if not set(self.metrics) <= {"bbox", "segm"}:
@@ -72,7 +75,7 @@ class FastCocoMetric(BaseMetric):
     def _truths(self) -> list[ImageTruth]:
         """The objects of each image. It needs ``dataset_meta`` to be set."""
         classes = self.dataset_meta["classes"]
-        gt_split, labels = load_split(self.source, self.split, self.seed, classes)
+        gt_split, labels = load_split(self.source, self.split, self.seed, classes, self.split_file)
         if "segm" in self.metrics:
             refuse(checks.missing_masks(gt_split))
         return truth_by_image(gt_split, labels)

@@ -9,9 +9,12 @@ from matplotlib.patches import Rectangle
 INCHES = 6  # the width of a figure of one image
 
 
-def show_image(axes: Axes, image: np.ndarray) -> None:
-    """Fill the axes with an RGB image, so that pixel (0, 0) spans 0 to 1 as boxes have it."""
-    height, width = image.shape[:2]
+def show_image(axes: Axes, image: np.ndarray, size: tuple[int, int] | None = None) -> None:
+    """Fill the axes with an RGB image, so that pixel (0, 0) spans 0 to 1 as boxes have it.
+
+    For an image that was shrunk, ``size`` is the width and height to which the boxes refer.
+    """
+    width, height = size or image.shape[1::-1]
     axes.imshow(image, extent=(0, width, height, 0))
     axes.set(xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from mmcv.transforms import Compose
 from mmdet.apis import init_detector
 from mmdet.utils import get_test_pipeline_cfg
+from mmengine import Config
 from mmengine.device import get_device
 from torch import Tensor
 
@@ -59,11 +60,13 @@ class Inspection:
 
 
 @torch.no_grad()
-def inspect_corners(config: str | Path, checkpoint: str | Path, image: str | Path) -> Inspection:
+def inspect_corners(
+    config: str | Path | Config, checkpoint: str | Path, image: str | Path
+) -> Inspection:
     """Run a CentripetalNet on an image, keeping what the pictures show.
 
     Args:
-        config: The model's config file.
+        config: The model's config, or its file.
         checkpoint: Its weights.
         image: An image file.
 
@@ -73,7 +76,7 @@ def inspect_corners(config: str | Path, checkpoint: str | Path, image: str | Pat
     model = init_detector(config, str(checkpoint), palette="random", device=get_device())
     head = model.bbox_head
     if not isinstance(head, CentripetalHead):
-        raise ValueError(f"{config} has a {type(head).__name__}, not mmdet_ext's CentripetalHead.")
+        raise ValueError(f"The head is a {type(head).__name__}, not mmdet_ext's CentripetalHead.")
     if replaced := head.replaced_predict_step():
         raise ValueError(f"The pictures cannot show what {replaced} does.")
     head.require_whole_weights()

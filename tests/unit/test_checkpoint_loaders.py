@@ -94,7 +94,8 @@ def round_trip(served, tmp_path, monkeypatch):
 
 
 def test_the_names_cover_every_scheme():
-    covered = {CheckpointLoader._get_checkpoint_loader(name) for name in [*NAMES, "hf://a/b"]}
+    names = [*NAMES, "hf://a/b", "a.safetensors"]
+    covered = {CheckpointLoader._get_checkpoint_loader(name) for name in names}
     assert covered == set(CheckpointLoader._schemes.values())
 
 
