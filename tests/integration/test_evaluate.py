@@ -26,7 +26,8 @@ def edit_coco(file, change):
 
 def test_the_command_gives_the_metrics_ap_and_writes_only_its_own_folder(project):
     write_shapes(project / "shapes", train=2, val=3)
-    edit_coco("shapes/annotations/val.json", lambda coco: coco["annotations"].pop())
+    unfindable = dict(bbox=[0, 0, 3, 3], segmentation=[[0, 0, 3, 0, 3, 3]], area=4)
+    edit_coco("shapes/annotations/val.json", lambda coco: coco["annotations"][0].update(unfindable))
     run = FIXTURES / "centripetalnet"
     before = fingerprint(run), fingerprint("shapes")
     output = cli("evaluate", run)
