@@ -22,10 +22,12 @@ from mmdet_ext.evaluation.report import Evaluation, summarize
 from mmdet_ext.evaluation.truth import ImageTruth, truth_by_image
 from mmdet_ext.new_names import new_folder
 from mmdet_ext.predict import Detector
+from mmdet_ext.viz.detections import draw_detections, save_picture
 from mmdet_ext.viz.evaluation import draw_confusion, draw_errors, draw_pr_curves
 from mmdet_ext.whole_files import write_json
 
 EVALUATION_FILE = "evaluation.json"
+NUM_SAMPLES = 6
 
 
 def evaluate(
@@ -115,6 +117,17 @@ class ScoredSplit:
             trained.save(path, held_out)
         except ModelFileError as error:
             self.evaluation.notes.append(str(error))
+
+
+def save_samples(
+    detector: Detector, split: Split, score: float, folder: Path, suffix: str = ".jpg"
+) -> None:
+    """Draw the detections of at least ``score`` on a split's first few images."""
+    folder.mkdir(exist_ok=True)
+    for prediction in detector([str(image.path) for image in split.images[:NUM_SAMPLES]]):
+        image = mmcv.imread(prediction.path)
+        picture = draw_detections(image, prediction.found, detector.classes, score)
+        save_picture(picture, folder / f"{Path(str(prediction.path)).stem}{suffix}")
 
 
 def _with_known_classes(split: Split, classes: list[str], notes: list[str]) -> Split:

@@ -1,29 +1,32 @@
 """Train a detector on generated shapes through `mim train`, evaluate it and draw what it finds."""
 
 import argparse
-import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from mmengine import Config
 
-from mmdet_ext.cli.predict import save_picture
-from mmdet_ext.data.shapes import CLASSES, write_shapes
-from mmdet_ext.engine.run_files import run_checkpoint
+from mmdet_ext.apis.evaluate import ScoredSplit, save_samples
+from mmdet_ext.apis.run_data import read_split
+from mmdet_ext.data.shapes import write_shapes
+from mmdet_ext.new_names import new_folder
 from mmdet_ext.predict import Detector
 
-NUM_PICTURES = 6
+DEMO_FOLDER = "work_dirs/demo"
 
 
-def train(config: Path, run: Path) -> dict[str, float]:
-    """Train, and return the metrics of the last evaluation."""
-    command = [sys.executable, "-m", "mim", "train", "mmdet", str(config), "--work-dir", str(run)]
-    if subprocess.run(command, check=False).returncode != 0:
-        sys.exit("Training failed; its messages are above.")
-    scalars = max(run.glob("*/vis_data/scalars.json"))
-    return json.loads(scalars.read_text().splitlines()[-1])
+def provide_shapes(data: Path) -> None:
+    """Generate the data, unless something is there: that is then used as it is."""
+    if data.exists():
+        return
+    data.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=data.parent) as folder:
+        draft = Path(folder, data.name)
+        write_shapes(draft)
+        draft.rename(data)
 
 
 def main() -> None:
@@ -35,17 +38,20 @@ def main() -> None:
         parser.error(f"there is no {config}. The models with a demo are: {', '.join(models)}")
 
     data = Path(Config.fromfile(config).source)
-    write_shapes(data)
-    run = data.parent / f"{config.stem}_{time.strftime('%Y%m%d_%H%M%S')}"
-    metrics = train(config, run)
+    provide_shapes(data)
+    run = new_folder(DEMO_FOLDER, f"{config.stem}_{time.strftime('%Y%m%d_%H%M%S')}")
+    command = [sys.executable, "-m", "mim", "train", "mmdet", str(config), "--work-dir", str(run)]
+    if subprocess.run(command, check=False).returncode != 0:
+        sys.exit("Training failed; its messages are above.")
+
     detector = Detector(run)
-    (run / "pictures").mkdir()
-    for prediction in detector(sorted(data.glob("images/val_*"))[:NUM_PICTURES]):
-        save_picture(prediction, CLASSES, run / "pictures" / Path(prediction.path).name)
+    val = read_split(detector.trained.config.val_dataloader)
+    evaluation = ScoredSplit(detector, val).evaluation
+    save_samples(detector, val, evaluation.best.score, run / "pictures", suffix=".png")
     print(
-        f"\nAP {metrics['coco/bbox_mAP']:.3f}, AP50 {metrics['coco/bbox_mAP_50']:.3f}\n"
+        f"\nAP {evaluation.ap:.3f}, AP50 {evaluation.ap50:.3f}\n"
         f"Data:       {data.resolve()}\n"
-        f"Checkpoint: {run_checkpoint(run).resolve()}\n"
+        f"Checkpoint: {Path(evaluation.model).resolve()}\n"
         f"Pictures:   {(run / 'pictures').resolve()}"
     )
 

@@ -10,7 +10,7 @@ from mmdet.registry import MODELS
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import RUNNERS
 
-from mmdet_ext.engine.runner import quiet_runner
+from mmdet_ext.engine.quiet_runner import quiet_runner
 from mmdet_ext.models.whole_weights import CheckpointMismatchError
 from mmdet_ext.predict import Detector
 from tests.commands import cli

@@ -1,6 +1,7 @@
 """The papers' tables."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from mmdet.registry import MODELS
 from mmengine import Config
 
 import mmdet_ext
+from mmdet_ext.analysis.experiments import run
 from mmdet_ext.analysis.experiments.tables import TABLES, variant
 from mmdet_ext.evaluation.found_and_false import FoundAndFalse
 from tests.commands import cli
@@ -44,6 +46,25 @@ def test_a_table_is_trained_once_and_shared(project):
     rows = json.loads(Path("experiments/base/topk.json").read_text())
     assert [row["paper"] for row in rows] == ["38.0", "39.3", "38.9"]
     assert "CentripetalHead" in cli("experiment", "grouping", "base.py", code=1)
+
+
+def test_changed_labels_are_trained_anew_and_no_table_is_lost(project, monkeypatch):
+    aps = iter(range(100))
+    monkeypatch.setattr(run, "_train", lambda config, folder: dict(AP=next(aps)))
+    stored_config("atss", "run").dump("base.py")
+
+    def table(*options):
+        output = cli("experiment", "anchors", "base.py", *options)
+        rows = json.loads(Path(re.search(r"Wrote (\S+\.json)", output)[1]).read_text())
+        return [figures["AP"] for row in rows for figures in row["seeds"]]
+
+    assert table("--seeds", 2) == table("--seeds", 2) == [0, 1, 2, 3]
+    assert table() == [0, 2]
+    labels = Path("shapes/annotations/train.json")
+    labels.write_text(labels.read_text().replace('"category_id": 1', '"category_id": 2', 1))
+    assert table() == [4, 5]
+    names = sorted(file.stem for file in project.glob("experiments/base/*.json"))
+    assert names == ["anchors", "anchors_2", "anchors_3"]
 
 
 def test_recall_needs_the_class_and_a_false_detection_a_high_score():

@@ -10,10 +10,15 @@ from typing import NamedTuple, TypedDict
 from matplotlib.figure import Figure
 from mmengine import Config
 
-from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
+from mmdet_ext.apis.run_data import fingerprint, read_split
+from mmdet_ext.engine.quiet_runner import locked, quiet_runner, save_config
+from mmdet_ext.engine.saved_checkpoints import last_checkpoint
 from mmdet_ext.evaluation import found_and_false  # noqa: F401  It registers the rows' metric.
+from mmdet_ext.new_names import unused_name
+from mmdet_ext.whole_files import write_json, write_whole
 
 NEVER = sys.maxsize  # as an epoch
+RESULT_FILE = "result.json"
 
 
 class Column(NamedTuple):
@@ -39,28 +44,34 @@ class RowResult(TypedDict):
     seeds: list[dict[str, float]]  # each seed's figures, by the title of their column
 
 
-def result_of(config: Config, folder: Path) -> dict[str, float]:
-    """Train or resume, unless it is done. Tables share a run, since its settings name it."""
-    run = folder / hashlib.sha256(repr(config.to_dict()).encode()).hexdigest()[:12]
-    result_file = run / "result.json"
-    if result_file.exists():
-        return json.loads(result_file.read_text())
+def data_fingerprints(config: Config) -> list[str]:
+    """Those of the config's train and val data."""
+    return [fingerprint(read_split(config[f"{name}_dataloader"])) for name in ("train", "val")]
 
+
+def result_of(config: Config, fingerprints: list[str], folder: Path) -> dict[str, float]:
+    """Train or resume, unless it is done. Tables share a run: its settings and its data name it."""
+    identity = repr([config.to_dict(), fingerprints])
+    run = folder / hashlib.sha256(identity.encode()).hexdigest()[:12]
+    run.mkdir(parents=True, exist_ok=True)
+    with locked(run):
+        if not (run / RESULT_FILE).exists():
+            write_json(run / RESULT_FILE, _train(config, run))
+    return json.loads((run / RESULT_FILE).read_text())
+
+
+def _train(config: Config, run: Path) -> dict[str, float]:
     config.work_dir = str(run)
-    resume_if_saved(config)
     config.train_cfg.val_begin = NEVER  # it is evaluated once, below
-    runner = quiet_runner(config)
+    save_config(config, run / "config.py")
+    runner = quiet_runner(config, resume_from=last_checkpoint(run))
     runner.train()
     metrics = runner.val_loop.run()
-    figures = {
+    return {
         column.title: round(column.scale * metrics[column.metric_key], 2)
         for column in COLUMNS
         if column.metric_key in metrics
     }
-    draft = run / "result.tmp"
-    draft.write_text(json.dumps(figures))
-    draft.replace(result_file)
-    return figures
 
 
 def _mean_cell(row: RowResult, title: str) -> str:
@@ -96,3 +107,19 @@ def plot(rows: list[RowResult]) -> Figure:
     our_axes.set(xlabel="AP here, by seed", ylim=(len(rows) - 0.5, -0.5))
     paper_axes.set(xlabel="The paper's AP on COCO")
     return figure
+
+
+def save_table(rows: list[RowResult], folder: Path, table: str) -> Path:
+    """Write the JSON, Markdown and PNG files beside any that hold other figures.
+
+    Returns:
+        Their path, without a suffix.
+    """
+    content = (json.dumps(rows, indent=1) + "\n").encode()
+    same = [file.stem for file in folder.glob(f"{table}*.json") if file.read_bytes() == content]
+    places = [(folder, suffix) for suffix in (".json", ".md", ".png")]
+    name = min(same) if same else unused_name(table, *places)
+    write_whole(folder / f"{name}.json", content)
+    write_whole(folder / f"{name}.md", markdown(rows).encode())
+    plot(rows).savefig(folder / f"{name}.png")
+    return folder / name

@@ -1,0 +1,62 @@
+"""The runner of our commands, and the lock on its folder."""
+
+import copy
+import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from mmengine import Config
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+
+from mmdet_ext.engine.pretrained_hook import FilledBackboneHook
+from mmdet_ext.errors import UserError
+from mmdet_ext.whole_files import write_whole
+
+LOCK_FILE = ".lock"
+_RUNNER_NUMBERS = itertools.count(1)
+
+
+@contextmanager
+def locked(run: Path) -> Iterator[None]:
+    """Be the only process to train in a folder. The system frees the lock of one that dies."""
+    lock = FileLock(run / LOCK_FILE)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another process is training in {run}. Stop it, or wait for it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def save_config(config: Config, file: Path) -> None:
+    """Write a config out in full, as a runner does, but as a whole file or not at all."""
+    write_whole(file, config.pretty_text.encode())
+
+
+def quiet_runner(config: Config, resume_from: Path | None = None) -> Runner:
+    """A runner that logs only to its folder, and refuses a backbone that its weights do not fill.
+
+    What it takes to get there is no part of ``runner.cfg``, and the runner saves no config.
+    """
+    working = Config(copy.deepcopy(config.to_dict()), format_python_code=False)
+    working.log_level = "ERROR"
+    working.resume = resume_from is not None
+    if resume_from is not None:
+        working.load_from = str(resume_from)
+    # mmengine hands out one logger and one visualizer for each name, however many runs there are.
+    working.experiment_name = f"{Path(config.work_dir).name}_{next(_RUNNER_NUMBERS)}"
+    working.merge_from_dict({"visualizer.name": working.experiment_name})
+    runner = RUNNERS.build(working) if "runner_type" in working else Runner.from_cfg(working)
+    Path(runner.work_dir, f"{runner.timestamp}.py").unlink()
+    runner.cfg = config
+    for handler in runner.logger.handlers:
+        if isinstance(handler, logging.FileHandler):
+            handler.setLevel(config.get("log_level", "INFO"))
+    runner.register_hook(FilledBackboneHook())
+    return runner
