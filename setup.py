@@ -42,7 +42,16 @@ setup(
             "setuptools<81",  # mim and mmengine import pkg_resources
         ],
         "onnx": ["onnx", "onnxruntime"],
-        "dev": ["build", "hypothesis", "import-linter", "mypy", "pytest", "ruff", "types-PyYAML"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "ruff",
+            "supervision",
+            "types-PyYAML",
+        ],
     },
     entry_points={
         "console_scripts": [

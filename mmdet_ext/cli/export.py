@@ -1,23 +1,30 @@
 """`mmdet-ext export`: writing a run as ONNX."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from mmdet_ext.cli.console import console, unused_path
 from mmdet_ext.errors import UserError
 from mmdet_ext.whole_files import write_whole
 
 
-def export(run: str, images: Sequence[str]) -> None:
+def export(run: str, images: Sequence[str], score: float | None, resized_input: bool) -> None:
     try:
         from mmdet_ext.apis.export.run import export_run
     except ModuleNotFoundError as error:
         raise UserError(f"{error}. Run: pip install onnx onnxruntime") from None
-    exported = export_run(run, images)
-    target = unused_path(run, "model", ".onnx")
+    exported = export_run(run, images, score, resized_input)
+    source = Path(run)
+    if source.is_dir():
+        target = unused_path(source, "model", ".onnx")
+    else:
+        target = unused_path(source.parent, source.stem, ".onnx")
     write_whole(target, exported.onnx_bytes)
 
     if exported.omits_mask_head:
         console.print("Note: the export has boxes, but not the mask head.", style="yellow")
+    if exported.checked_on_generated:
+        console.print("Note: no val images are at hand, so it was checked on generated ones.")
     check = exported.check
     console.print(check.describe(), style=None if check.num_detections else "yellow")
     console.print(

@@ -14,7 +14,6 @@ from mmdet_ext.cli.train import init, train
 from mmdet_ext.errors import UserError
 
 EXISTING = click.Path(exists=True)
-RUN_FOLDER = click.Path(exists=True, file_okay=False)
 CONFIG_FILE = click.Path(exists=True, dir_okay=False)
 POSITIVE = click.IntRange(1)
 
@@ -65,28 +64,50 @@ def evaluate(run: str, data: str | None, split: str) -> None:
 
 
 @main.command()
-@click.argument("run", type=RUN_FOLDER)
-@click.argument("images", nargs=-1, required=True)
+@click.argument("run", type=EXISTING)
+@click.argument("sources", nargs=-1, required=True)
 @click.option(
     "--score",
     type=click.FloatRange(0, 1),
-    default=0.3,
-    help="Draw only detections with at least this score.",
+    show_default="the model's threshold",
+    help="Draw and write only detections with at least this score.",
+)
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(["coco", "csv", "yolo"]),
+    multiple=True,
+    default=["coco"],
+    help="Write the labels in this format. Repeat it for several.",
+)
+@click.option(
+    "--tile",
+    type=click.IntRange(0),
+    metavar="PIXELS",
+    show_default="where objects would vanish without",
+    help="Predict larger images in tiles with this longer side. 0 means no tiles.",
 )
 @click.option("--batch-size", type=POSITIVE, default=4, help="Predict this many images at once.")
-@click.option("--pictures/--no-pictures", default=True, help="Draw the detections on each image.")
+@click.option("--pictures/--no-pictures", default=True, help="Draw on each image and video.")
 def predict(
-    run: str, images: tuple[str, ...], score: float, batch_size: int, pictures: bool
+    run: str,
+    sources: tuple[str, ...],
+    score: float | None,
+    formats: tuple[str, ...],
+    tile: int | None,
+    batch_size: int,
+    pictures: bool,
 ) -> None:
-    """Detect objects in images with a trained run.
+    """Detect objects in images and videos.
 
-    RUN is a run's folder, whose best checkpoint is used. IMAGES are files or folders. The pictures
-    and the results, in COCO's format, go into a new folder under predictions/.
+    RUN is a run's folder or a model file. SOURCES are images, videos or folders. The pictures,
+    videos and labels go into a new folder under predictions/.
     """
     mmdet_ext.register()
+    from mmdet_ext.apis.predict import PredictOptions
     from mmdet_ext.cli.predict import predict
 
-    predict(run, images, score, batch_size, pictures)
+    predict(run, sources, PredictOptions(score, tile, batch_size, pictures, formats))
 
 
 @main.command()
@@ -110,18 +131,29 @@ def explain(target: str, checkpoint: str | None, data: str | None, pictures: int
 
 
 @main.command()
-@click.argument("run", type=RUN_FOLDER)
+@click.argument("run", type=EXISTING)
 @click.argument("images", nargs=-1, type=EXISTING)
-def export(run: str, images: tuple[str, ...]) -> None:
-    """Write a trained run as an ONNX file.
+@click.option(
+    "--score",
+    type=click.FloatRange(0, 1),
+    show_default="the model's threshold",
+    help="The file gives only detections with at least this score.",
+)
+@click.option(
+    "--resized-input",
+    is_flag=True,
+    help="Take float32 (3, H, W), resized by you. The threshold and soft-NMS stay outside.",
+)
+def export(run: str, images: tuple[str, ...], score: float | None, resized_input: bool) -> None:
+    """Write a trained model as an ONNX file that takes a photo as it is.
 
-    RUN is a run's folder, whose best checkpoint is used. The file is written there only if it
-    detects what torch does, in IMAGES or else in 20 of the run's val images.
+    RUN is a run's folder or a model file. The ONNX file is written in the folder, or beside the
+    file, only if it detects what torch does: in IMAGES, or else in 20 of the run's val images.
     """
     mmdet_ext.register()
     from mmdet_ext.cli.export import export
 
-    export(run, images)
+    export(run, images, score, resized_input)
 
 
 @main.command()

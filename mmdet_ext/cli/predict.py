@@ -1,16 +1,23 @@
-"""`mmdet-ext predict`: pictures and COCO results for image files."""
+"""`mmdet-ext predict`: pictures, videos and labels for files and folders."""
 
-import json
+import sys
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import mmcv
+from rich.progress import Progress
 
-from mmdet_ext.cli.console import console, new_folder, unused_path, with_progress
+from mmdet_ext.apis.predict import FolderPredictor, PredictOptions
+from mmdet_ext.cli.console import console, new_folder
 from mmdet_ext.data.records import DataError
-from mmdet_ext.evaluation.results import coco_results
-from mmdet_ext.predict import Detector, Prediction, image_files
+from mmdet_ext.predict import Detector, Prediction
+from mmdet_ext.predict.files import FoundFiles, find_files
+from mmdet_ext.predict.options import check_options
 from mmdet_ext.viz import detections, draw_detections
+
+INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
 
 
 def save_picture(
@@ -21,29 +28,62 @@ def save_picture(
     detections.save_picture(draw_detections(image, prediction.found, classes, score), file)
 
 
-def predict(run: str, images: Sequence[str], score: float, batch_size: int, pictures: bool) -> None:
-    files = image_files(images)
-    if not files:
-        raise DataError(f"There are no images in {', '.join(images)}.")
+def predict(run: str, sources: Sequence[str], options: PredictOptions) -> None:
+    check_options(options.score, options.tile, options.batch_size)
+    files = find_files(sources)
+    _report_passed_over(files)
+    num_files = len(files.images) + len(files.videos)
+    if num_files == 0:
+        raise DataError(f"There are no images or videos in {', '.join(sources)}.")
     detector = Detector(run)
-    folder = new_folder("predictions", Path(run).resolve().name)
-    results: list[dict] = []
-    coco_images: list[dict] = []
-    for prediction in with_progress(detector(files, batch_size), len(files), "Predicting"):
-        if prediction.found is None:
-            console.print(f"Error: {prediction.error}", style="red")
-            continue
-        image_id = len(coco_images) + 1
-        coco_images.append(dict(id=image_id, file_name=prediction.path))
-        results += coco_results(prediction.found, image_id)
-        if pictures:
-            file = unused_path(folder, Path(prediction.path).stem, ".jpg")
-            save_picture(prediction, detector.classes, file, score)
+    folder = new_folder("predictions", _name_of(run))
+    predictor = FolderPredictor(detector, files, folder, options)
 
-    categories = [dict(id=label + 1, name=name) for label, name in enumerate(detector.classes)]
-    (folder / "results.json").write_text(json.dumps(results))
-    (folder / "ids.json").write_text(json.dumps(dict(images=coco_images, categories=categories)))
-    console.print(f"{len(results):,} detections in {len(coco_images):,} images: {folder}")
-    num_unread = len(files) - len(coco_images)
-    if num_unread:
-        raise DataError(f"{num_unread} of {len(files)} images could not be read.")
+    counts: Counter[str] = Counter()
+    try:
+        _follow(predictor, num_files, counts)
+    except KeyboardInterrupt:
+        console.print(f"Stopped. The results of {counts['images']:,} images are in {folder}")
+        sys.exit(INTERRUPTED)
+    score = detector.score_threshold if options.score is None else options.score
+    images = "images and frames" if files.videos else "images"
+    console.print(
+        f"{counts['detections']:,} detections with a score of at least {score:.3g} "
+        f"in {counts['images']:,} {images}: {folder}"
+    )
+    if counts["errors"]:
+        raise DataError(f"{counts['errors']} of {num_files} files could not be predicted.")
+
+
+def _name_of(run: str) -> str:
+    path = Path(run).resolve()
+    return path.name if path.is_dir() else path.stem
+
+
+def _report_passed_over(files: FoundFiles) -> None:
+    for folder in files.output_folders:
+        _note(f"{folder} holds runs or predictions, and was passed over. Name it to predict it.")
+    if files.others:
+        suffixes = Counter(Path(file).suffix.lower() or "no suffix" for file in files.others)
+        kinds = ", ".join(f"{suffix} ({count:,})" for suffix, count in suffixes.most_common())
+        _note(f"Files of no known image or video format were passed over: {kinds}.")
+
+
+def _follow(predictor: FolderPredictor, num_files: int, counts: Counter[str]) -> None:
+    """Run the steps under a progress bar, and count the images, detections and errors."""
+    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+    with progress, closing(predictor.steps()) as steps:
+        task = progress.add_task("Predicting", total=num_files)
+        for step in steps:
+            progress.advance(task, step.files_done)
+            if step.num_detections is not None:
+                counts.update(images=1, detections=step.num_detections)
+            if step.error:
+                counts.update(errors=1)
+                console.print(f"Error: {step.error}", style="red")
+            if step.note:
+                _note(step.note)
+
+
+def _note(text: str) -> None:
+    console.print(f"Note: {text}", style="yellow")

@@ -4,8 +4,9 @@ import hashlib
 import io
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,24 +36,40 @@ class Facts(NamedTuple):
     digest: bytes  # of the file
 
 
-def read_facts(path: str) -> Facts:
-    """Decode an image, or raise a ``DataError`` that says why training could not."""
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    """Turns what the decoders raise into a ``DataError`` that names the file."""
     import cv2  # slow to import
 
     try:
-        raw = Path(path).read_bytes()
-        with PIL.Image.open(io.BytesIO(raw)) as picture:
-            orientation = picture.getexif().get(ORIENTATION_TAG)
-            if picture.format == "JPEG" and not raw.endswith(JPEG_END):
-                picture.load()  # it may be cut off, which OpenCV 4 lets pass
-        flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
-        pixels = cv2.imdecode(np.frombuffer(raw, np.uint8), flags)
+        yield
     except PIL.UnidentifiedImageError:
         raise DataError(f"{path} cannot be read: it is not an image.") from None
     except (*UNREADABLE, cv2.error) as error:
         raise DataError(f"{path} cannot be read: {error}") from None
+
+
+def decode_image(path: str) -> tuple[bytes, np.ndarray]:
+    """A file's bytes, and its gray or BGR pixels of 8 or 16 bits, after the EXIF rotation."""
+    import cv2
+
+    with _reading(path):
+        raw = Path(path).read_bytes()
+        with PIL.Image.open(io.BytesIO(raw)) as picture:
+            if picture.format == "JPEG" and not raw.endswith(JPEG_END):
+                picture.load()  # it may be cut off, which OpenCV 4 lets pass
+        flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+        pixels = cv2.imdecode(np.frombuffer(raw, np.uint8), flags)
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise DataError(f"{path} cannot be read: OpenCV cannot load it as 8 or 16 bits.")
+    return raw, pixels
+
+
+def read_facts(path: str) -> Facts:
+    """Decode an image, or raise a ``DataError`` that says why training could not."""
+    raw, pixels = decode_image(path)
+    with _reading(path), PIL.Image.open(io.BytesIO(raw)) as picture:
+        orientation = picture.getexif().get(ORIENTATION_TAG)
     height, width = pixels.shape[:2]
     brightest = int(pixels.max()) if pixels.dtype == np.uint16 else None
     return Facts((width, height), orientation, brightest, hashlib.sha256(raw).digest())

@@ -33,13 +33,19 @@ def coco_results(pred_instances: Any, image_id: int) -> list[dict[str, Any]]:
     return results
 
 
-def encode_mask(mask: np.ndarray) -> dict[str, Any]:
+def encode_mask(
+    mask: np.ndarray, img_shape: tuple[int, int] | None = None, origin: tuple[int, int] = (0, 0)
+) -> dict[str, Any]:
     """COCO's run lengths of a mask (H, W), which count down each column in turn.
+
+    A mask that is only part of its image comes with ``img_shape``, and with its own x and y.
 
     This equals ``pycocotools.mask.encode``, but transposes and scans only the mask's own box. On
     large images, doing so with the whole of each mask takes about as long as a light model does.
     """
-    height, width = mask.shape
+    height, width = img_shape or mask.shape
+    mask_left, mask_top = origin
+    area = height * width
     left, top, box_width, box_height = cv2.boundingRect(mask)
     inside_box = mask[top : top + max(box_height, 1), left : left + max(box_width, 1)]
 
@@ -48,11 +54,11 @@ def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     pixels = columns.ravel()
     changes = np.flatnonzero(pixels[1:] != pixels[:-1])
     x, y = np.divmod(changes, columns.shape[1])
-    edges = (left + x) * height + top + y
+    edges = (mask_left + left + x) * height + mask_top + top + y
     if box_height == height:  # a run that goes on in the next column has no edge there
         edges, num_times = np.unique(edges, return_counts=True)
         edges = edges[num_times == 1]
 
-    run_lengths = np.diff(np.concatenate([[0], edges[edges < mask.size], [mask.size]]))
+    run_lengths = np.diff(np.concatenate([[0], edges[edges < area], [area]]))
     encoded = rle.frPyObjects(dict(size=[height, width], counts=run_lengths), height, width)
     return dict(size=encoded["size"], counts=encoded["counts"].decode())

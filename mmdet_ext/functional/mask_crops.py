@@ -1,7 +1,7 @@
 """Masks that are stored only round their object, since a large image may hold thousands."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +27,15 @@ class MaskCrop(NamedTuple):
         return MaskCrop(self.pixels, self.left + dx, self.top + dy)
 
 
-def crop_masks(masks: Tensor, bboxes: Tensor) -> list[MaskCrop]:
-    """Copy the part of each mask (N, H, W) that lies round its box (N, 4)."""
-    _, img_h, img_w = masks.shape
+def mask_crops_of(instances: Any) -> list[MaskCrop]:
+    """The ``mask_crops`` of detections; else their ``masks``, copied round each box; else none."""
+    if "mask_crops" in instances:
+        return instances["mask_crops"]
+    if "masks" not in instances:
+        return []
+    _, img_h, img_w = instances["masks"].shape
     crops = []
-    for mask, bbox in zip(masks, bboxes.tolist(), strict=True):
+    for mask, bbox in zip(instances["masks"], instances["bboxes"].tolist(), strict=True):
         rows, columns = box_window(bbox, (img_h, img_w))
         pixels = mask[rows, columns].numpy(force=True).astype(bool)
         crops.append(MaskCrop(pixels, columns.start, rows.start))

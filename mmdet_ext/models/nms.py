@@ -7,7 +7,7 @@ import torch
 from mmcv.ops import batched_nms
 from torch import Tensor
 
-from mmdet_ext.functional.nms import hard_nms, set_classes_apart, soft_decay, soft_nms
+from mmdet_ext.functional.nms import Decay, hard_nms, set_classes_apart, soft_decay, soft_nms
 
 NO_LIMIT = -1  # as max_per_img
 _COMMON_KEYS = {"type", "class_agnostic", "split_thr"}  # split_thr changes only how mmcv gets there
@@ -61,10 +61,15 @@ def suppress(
     if nms_type == "nms":
         keep = hard_nms(bboxes, scores, nms_cfg["iou_threshold"], max_num)
         return keep, scores[keep]
-    # The defaults are those of mmcv's soft_nms.
+    decay, min_score = soft_nms_settings(nms_cfg)
+    return soft_nms(bboxes, scores, decay, min_score, max_num)
+
+
+def soft_nms_settings(nms_cfg: Mapping[str, Any]) -> tuple[Decay, float]:
+    """The decay and the least score, with the defaults of mmcv's ``soft_nms``."""
     decay = soft_decay(
         method=nms_cfg.get("method", "linear"),
         iou_threshold=nms_cfg.get("iou_threshold", 0.3),
         sigma=nms_cfg.get("sigma", 0.5),
     )
-    return soft_nms(bboxes, scores, decay, nms_cfg.get("min_score", 1e-3), max_num)
+    return decay, nms_cfg.get("min_score", 1e-3)

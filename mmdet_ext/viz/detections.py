@@ -12,7 +12,7 @@ import torch
 from mmengine.structures import InstanceData
 from PIL import Image, ImageDraw, ImageFont
 
-from mmdet_ext.functional.mask_crops import MaskCrop, crop_masks
+from mmdet_ext.functional.mask_crops import MaskCrop, mask_crops_of
 from mmdet_ext.functional.nms import hard_nms
 from mmdet_ext.viz.fonts import DEFAULT_FONT, lettering
 
@@ -65,9 +65,10 @@ def draw_detections(
     labels = detections.labels[inds].tolist()
     font_size = _font_size(picture, bboxes)
 
-    for rank, crop in enumerate(_mask_crops(detections, inds)):
-        # Objects of a single class are told apart by their colors.
-        _tint(picture, crop, _color(labels[rank] if len(classes) > 1 else rank))
+    if crops := mask_crops_of(detections):
+        for rank, ind in enumerate(inds):
+            # Objects of a single class are told apart by their colors.
+            _tint(picture, crops[ind], _color(labels[rank] if len(classes) > 1 else rank))
     thickness = max(round(font_size / 8), 1)
     for (x1, y1, x2, y2), label in zip(reversed(bboxes), reversed(labels), strict=True):
         cv2.rectangle(picture, (x1, y1), (x2 - 1, y2 - 1), _color(label), thickness)
@@ -105,16 +106,6 @@ def _shown_inds(detections: InstanceData, score_thr: float) -> list[int]:
     inds = torch.where(scores >= score_thr)[0]
     keep = hard_nms(detections.bboxes[inds].float(), scores[inds], SAME_OBJECT_IOU, len(inds))
     return inds[keep].tolist()
-
-
-def _mask_crops(detections: InstanceData, inds: list[int]) -> list[MaskCrop]:
-    if "mask_crops" in detections:
-        crops = detections.mask_crops
-    elif "masks" in detections:
-        crops = crop_masks(detections.masks, detections.bboxes)
-    else:
-        return []
-    return [crops[ind] for ind in inds]
 
 
 def _color(index: int) -> Color:

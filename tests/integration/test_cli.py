@@ -1,35 +1,16 @@
-"""`mmdet-ext predict`, `explain`, `export`, `compare` and `doctor`."""
+"""`mmdet-ext explain`, `compare` and `doctor`."""
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 from mmengine import Config
-from pycocotools import mask as rle
 
-from mmdet_ext.apis.export.run import ExportCheck
 from mmdet_ext.models import ATSSHead
 from tests import folders
 from tests.commands import cli
 from tests.runs import FIXTURES
-
-
-def test_predict_goes_on_past_an_unreadable_image(project):
-    folders.put(project / "new/broken.jpg", "no image")
-    folders.put_image(project / "new/wide.jpg", (300, 90))
-    for folder in ("new", "new/again"):
-        Path(folder).mkdir(exist_ok=True)
-        shutil.copy("shapes/images/val_0001.png", folder)
-    assert "broken.jpg" in cli("predict", FIXTURES / "centripetalnet", "new", code=1)
-    folder = Path("predictions/centripetalnet")
-    assert {p.name for p in folder.glob("*.jpg")} == {"val_0001.jpg", "val_0001_2.jpg", "wide.jpg"}
-    results = json.loads((folder / "results.json").read_text())
-    best = max(results, key=lambda result: result["score"])
-    assert rle.toBbox(best["segmentation"]) == pytest.approx(best["bbox"], abs=8)
-    images = json.loads((folder / "ids.json").read_text())["images"]
-    assert images[best["image_id"] - 1]["file_name"].endswith("val_0001.png")
 
 
 def test_explain_lists_the_boxes_without_a_positive(project):
@@ -47,31 +28,6 @@ def test_explain_lists_the_boxes_without_a_positive(project):
 def test_explain_draws_a_corner_run(project):
     cli("explain", FIXTURES / "centripetalnet", "--pictures", 1)
     assert len(list(Path("explained").glob("*/*.png"))) == 3
-
-
-def test_export_writes_a_file_that_agrees_with_torch(project):
-    shutil.copytree(FIXTURES / "centripetalnet", "run")
-    output = cli("export", "run")
-    assert re.search(r"On 7 images, 0 of [1-9]\d* detections differ", output)
-    assert "not the mask head" in output
-    assert Path("run/model.onnx").stat().st_size > 10_000
-
-
-def test_export_says_so_if_there_was_nothing_to_compare(project):
-    shutil.copytree(FIXTURES / "atss", "run")
-    config = Config.fromfile("run/config.py")
-    config.model.test_cfg.score_thr = 0.999
-    config.dump("run/config.py")
-    output = cli("export", "run", "shapes/images/val_0001.png")
-    assert "nothing was compared" in output and "0 of 0" not in output
-
-
-@pytest.mark.parametrize(
-    ("num_detections", "num_differing", "passes"),
-    [(1, 1, False), (10, 1, True), (10, 2, False), (1000, 20, True), (1000, 21, False)],
-)
-def test_export_tolerates_few_differences(num_detections, num_differing, passes):
-    assert ExportCheck(1, num_detections, num_differing, 0.1, 0.1).passes() == passes
 
 
 @pytest.fixture

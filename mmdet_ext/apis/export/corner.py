@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mmdet_ext.apis.export.graph import ExportError, Graph, spatial_size
@@ -18,6 +19,8 @@ from mmdet_ext.models.geometry import ImageGeometry
 class CornerGraph(Graph):
     """The head's own decoding, but all pairs of corners are scored, so that shapes are fixed."""
 
+    clips_after_nms = True
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         if replaced := model.bbox_head.replaced_predict_step():
@@ -25,15 +28,19 @@ class CornerGraph(Graph):
         self.cfg = DecodeConfig.from_test_cfg(model.bbox_head.test_cfg)
         self.nms = self.cfg.nms or {}
         self.max_per_img = self.cfg.max_per_img
+        self.min_score = self.cfg.min_score
 
-    def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
+    def candidates(self, image: Tensor, border: Tensor, scale_factor: Tensor) -> Detections:
         head = self.model.bbox_head
+        batch = self._preprocess(image)
         outputs = head.forward_sparse(self.model.extract_feat(batch))
+        for output in outputs.values():
+            output.heat_logits = _with_at_least(output.heat_logits, self.cfg.corner_topk)
         geometry = ImageGeometry(
             stride=spatial_size(batch) / spatial_size(outputs[TL].heat_logits),
             border=border,
-            scale_factor=torch.ones(2),
-            ori_size=size,
+            scale_factor=scale_factor,
+            ori_size=spatial_size(image) / scale_factor,
         )
         (keypoints,) = find_keypoints(outputs, [geometry], head.grouping, self.cfg)
         tl = keypoints[TL]
@@ -49,3 +56,11 @@ class CornerGraph(Graph):
         is_box = can_pair(tl, br).flatten() & (pairs.scores > self.cfg.min_score)
         pairs = pairs._replace(scores=torch.where(is_box, pairs.scores, REJECTED))
         return pairs.take(pairs.scores.topk(min(self.cfg.max_pairs, len(pair_inds))).indices)
+
+
+def _with_at_least(heat_logits: Tensor, num_entries: int) -> Tensor:
+    """Add classes without peaks to a heatmap that is too small, since TopK's count is fixed."""
+    _, num_classes, height, width = heat_logits.shape
+    num_cells = torch.as_tensor(height * width)
+    num_added: Any = ((num_entries + num_cells - 1) // num_cells - num_classes).clamp_min(0)
+    return F.pad(heat_logits, (0, 0, 0, 0, 0, num_added), value=-torch.inf)

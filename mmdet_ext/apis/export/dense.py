@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdet_ext.apis.export.graph import ExportError, Graph
+from mmdet_ext.apis.export.graph import ExportError, Graph, spatial_size
 from mmdet_ext.functional.dense.entries import Entries
 from mmdet_ext.functional.dense.maps import flatten_level
 from mmdet_ext.functional.detections import Detections
@@ -29,8 +29,9 @@ class DenseGraph(Graph):
         self.nms = head.test_cfg["nms"] or {}
         self.max_per_img = head.test_cfg["max_per_img"]
 
-    def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
+    def candidates(self, image: Tensor, border: Tensor, scale_factor: Tensor) -> Detections:
         head = self.model.bbox_head
+        batch = self._preprocess(image)
         cls_scores, bbox_preds, *others = head(self.model.extract_feat(batch))
         centernesses = others[0] if others else None
         # The head's cached pyramid would fix the size of the input.
@@ -42,9 +43,10 @@ class DenseGraph(Graph):
         )
         is_wanted = entries.logits.sigmoid() > head.test_cfg.get("score_thr", 0)
         if head.bbox_coder.clip_border:
-            bboxes = clip_bboxes(bboxes, size.repeat(2))
+            bboxes = clip_bboxes(bboxes, spatial_size(image).repeat(2))
         if head.test_cfg.get("min_bbox_size", -1) >= 0:
-            is_wanted = is_wanted & is_large_enough(bboxes, head.test_cfg["min_bbox_size"])
+            ori_bboxes = bboxes / scale_factor.repeat(2)
+            is_wanted = is_wanted & is_large_enough(ori_bboxes, head.test_cfg["min_bbox_size"])
         return Detections(bboxes, scores * is_wanted, labels)
 
     def _best_entries(self, cls_scores: Sequence[Tensor]) -> Entries:

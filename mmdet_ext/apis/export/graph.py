@@ -27,6 +27,8 @@ class Graph(nn.Module):
 
     nms: Mapping[str, Any]
     max_per_img: int
+    min_score = 0.0  # a detection must still score above it after soft-NMS
+    clips_after_nms = False  # if not, the candidates are clipped
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -37,28 +39,33 @@ class Graph(nn.Module):
         """Whether NMS is inside. ONNX has an operator for the hard kind alone."""
         return known_nms_type(self.nms) == "nms"
 
-    def candidates(self, batch: Tensor, size: Tensor, border: Tensor) -> Detections:
-        """A fixed number of detections before NMS; the unwanted ones score 0.
+    def candidates(self, image: Tensor, border: Tensor, scale_factor: Tensor) -> Detections:
+        """A fixed number of detections before NMS, in the image's pixels; unwanted ones score 0.
 
         Args:
-            batch: (1, 3, H, W), normalized and padded.
-            size: The image's width and height before that padding.
+            image: (3, H, W), as the test pipeline leaves it.
             border: The padding that the pipeline has added at the left and at the top.
+            scale_factor: By how much it has resized the image, in x and in y.
         """
         raise NotImplementedError
 
     def forward(self, image: Tensor, border: Tensor | None = None) -> tuple[Tensor, ...]:
-        size = spatial_size(image)
-        if border is None:
-            border = torch.zeros_like(size)
-        dets = self.candidates(self._preprocess(image), size, border)
+        border = torch.zeros(2) if border is None else border
+        dets = self.candidates(image, border, scale_factor=torch.ones(2))
         if self.suppresses:
-            bboxes = dets.bboxes
-            if not self.nms.get("class_agnostic"):
-                bboxes = set_classes_apart(bboxes, dets.labels)
-            keep = torchvision.ops.nms(bboxes, dets.scores, self.nms["iou_threshold"])
-            dets = dets.take(keep[: self.max_per_img] if self.max_per_img > 0 else keep)
+            dets = self.hard_nms(dets)
         return tuple(dets.select(dets.scores > 0))
+
+    def hard_nms(self, dets: Detections) -> Detections:
+        keep = torchvision.ops.nms(
+            self.bboxes_for_nms(dets), dets.scores, self.nms["iou_threshold"]
+        )
+        return dets.take(keep[: self.max_per_img] if self.max_per_img > 0 else keep)
+
+    def bboxes_for_nms(self, dets: Detections) -> Tensor:
+        if self.nms.get("class_agnostic"):
+            return dets.bboxes
+        return set_classes_apart(dets.bboxes, dets.labels)
 
     def _preprocess(self, image: Tensor) -> Tensor:
         """What the model's ``DetDataPreprocessor`` does, in steps that follow the input's size."""

@@ -1,22 +1,27 @@
 """Exporting a run as ONNX, checked against torch on real images."""
 
 import statistics
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from mmdet_ext.apis.configs import build_records
+from mmdet_ext.apis.configs import val_images
 from mmdet_ext.apis.export.graph import ExportError
-from mmdet_ext.apis.export.graphs import graph_of
-from mmdet_ext.apis.export.onnx_model import OnnxModel, to_onnx
+from mmdet_ext.apis.export.interfaces import PhotoOnnx, ResizedOnnx
+from mmdet_ext.data.records import DataError
+from mmdet_ext.data.shapes import write_shapes
 from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, disagreements
 from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.predict import Detector, image_files
+from mmdet_ext.predict.images import read_bgr
 
 NUM_VAL_IMAGES = 20
+NUM_GENERATED_IMAGES = 5
 TOLERATED_SHARE = 0.02  # of the detections: rounding tips some over a threshold or a limit
 
 
@@ -52,17 +57,26 @@ class ExportCheck(NamedTuple):
 class Export(NamedTuple):
     onnx_bytes: bytes
     check: ExportCheck
+    checked_on_generated: bool  # images, for lack of real ones
     omits_mask_head: bool
     pending_nms: str | None  # the type of NMS that its boxes still need
 
 
 @torch.no_grad()
-def export_run(run: str | Path, images: Sequence[str] = ()) -> Export:
-    """Convert a run's best checkpoint to ONNX, and check the result on the CPU.
+def export_run(
+    run: str | Path,
+    images: Sequence[str] = (),
+    score: float | None = None,
+    resized_input: bool = False,
+) -> Export:
+    """Convert a trained model to ONNX, and check the result on the CPU.
 
     Args:
-        run: The run's folder.
-        images: The files or folders to check on. By default, the first of the run's val images.
+        run: A run's folder, or a model file.
+        images: The files or folders to check on. By default the first of the run's val images,
+            or generated ones if its data is not at hand.
+        score: The least score of a detection. By default the model's threshold.
+        resized_input: Take the test pipeline's output, in place of a photo as it is.
 
     Returns:
         The content of the ONNX file, and what is to be said of it. Nothing is written.
@@ -72,47 +86,58 @@ def export_run(run: str | Path, images: Sequence[str] = ()) -> Export:
     """
     detector = Detector(run, device="cpu")
     files = image_files(images) if images else _val_images(detector)
-    if not files:
-        raise ExportError(f"There are no images in {', '.join(images) or 'the val split'}.")
+    if images and not files:
+        raise ExportError(f"There are no images in {', '.join(images)}.")
     has_mask_head = getattr(detector.model, "mask_head", None) is not None
     if has_mask_head:
         detector.model.mask_head = None
-    graph = graph_of(detector.model)
-    onnx_bytes = to_onnx(graph, detector.prepare(files[0]), detector.classes)
-    check = _check(OnnxModel(graph, onnx_bytes), detector, files)
+    interface = ResizedOnnx if resized_input else PhotoOnnx
+    exported = interface(detector, detector.score_threshold if score is None else score)
+    check = _check(exported, detector, map(read_bgr, files) if files else _generated_images())
     if not check.passes():
         raise ExportError(f"Nothing was written: ONNX Runtime disagrees. {check.describe()}")
-    pending_nms = None if graph.suppresses else graph.nms.get("type", "NMS")
-    return Export(onnx_bytes, check, omits_mask_head=has_mask_head, pending_nms=pending_nms)
+    return Export(
+        onnx_bytes=exported.to_bytes(),
+        check=check,
+        checked_on_generated=not files,
+        omits_mask_head=has_mask_head,
+        pending_nms=exported.pending_nms,
+    )
 
 
 def _val_images(detector: Detector) -> list[str]:
-    dataset = build_records(detector.model.cfg.test_dataloader)
-    num_images = min(NUM_VAL_IMAGES, len(dataset))
-    return [dataset.get_data_info(ind)["img_path"] for ind in range(num_images)]
+    try:
+        return val_images(detector.trained.config)[:NUM_VAL_IMAGES]
+    except (DataError, OSError):  # the data has moved
+        return []
 
 
-def _check(onnx_model: OnnxModel, detector: Detector, files: Sequence[str]) -> ExportCheck:
+def _generated_images() -> list[np.ndarray]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_shapes(Path(folder), train=0, val=NUM_GENERATED_IMAGES)
+        return [read_bgr(file) for file in image_files(folder)]
+
+
+def _check(
+    exported: PhotoOnnx | ResizedOnnx, detector: Detector, images: Iterable[np.ndarray]
+) -> ExportCheck:
     num_detections = 0
     num_differing = 0
     onnx_seconds = []
     torch_seconds = []
-    for file in files:
-        packed = detector.prepare(file)
-        batch = {key: [value] for key, value in packed.items()}
-
+    for pixels in images:
         start = time.perf_counter()
-        onnx_dets = as_detections(onnx_model(packed))
+        onnx_dets = exported(pixels)
         onnx_seconds.append(time.perf_counter() - start)
 
         start = time.perf_counter()
-        torch_dets = as_detections(detector.model.test_step(batch)[0].pred_instances)
+        (found,) = detector.whole_images([pixels], score=0)
         torch_seconds.append(time.perf_counter() - start)
 
-        num_detections += max(len(onnx_dets.scores), len(torch_dets.scores))
-        num_differing += disagreements(onnx_dets, torch_dets)
+        num_detections += max(len(onnx_dets.scores), len(found))
+        num_differing += disagreements(onnx_dets, as_detections(found))
     return ExportCheck(
-        num_images=len(files),
+        num_images=len(onnx_seconds),
         num_detections=num_detections,
         num_differing=num_differing,
         onnx_seconds=statistics.median(onnx_seconds),
