@@ -32,7 +32,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings=dict(show_default=True))
 @click.version_option(mmdet_ext.__version__)
 def main() -> None:
-    """Train a detector on a folder of COCO, Pascal VOC or YOLO data, and put it to use."""
+    """Train a detector on a folder of COCO, VOC, YOLO or labelme data, and put it to use."""
 
 
 main.add_command(check)

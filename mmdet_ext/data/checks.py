@@ -89,9 +89,10 @@ def _in_shares(split: Split, kept: np.ndarray) -> np.ndarray:
 
 def _repeated(split: Split, bboxes: np.ndarray) -> np.ndarray:
     """(N,) the boxes that an earlier one of their image and class equals."""
-    # One key that hardly any two different boxes share sorts faster than four.
-    keys = bboxes @ np.array([np.pi, np.e, 1, np.sqrt(2)])
-    order = np.lexsort((keys, split.img_inds))
+    # One key that hardly any two different boxes share sorts faster than several.
+    x1, y1, x2, y2 = bboxes.T
+    keys = split.img_inds * 1e6 + split.labels + x1 * np.pi + y1 * np.e + x2 + y2 * np.sqrt(2)
+    order = keys.argsort(kind="stable")
     later = order[1:]
     earlier = order[:-1]
     repeated: np.ndarray = np.zeros(len(bboxes), bool)

@@ -104,7 +104,7 @@ def parts_of(path: str) -> Parts:
 
 def stem_of(path: str) -> str:
     """A file's name without its suffix, as Windows would compare it."""
-    return clean_name(os.path.basename(path).rpartition(".")[0]).casefold()
+    return clean_name(path.rpartition(os.sep)[2].rpartition(".")[0]).casefold()
 
 
 def by_directory(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -157,7 +157,8 @@ class Folder:
         if any(is_within(top, known) for known in self._versions):
             return
         files, version = _scan(top, self.outputs.append)
-        new = [path for path in files if not any(is_within(path, old) for old in self._versions)]
+        indexed = tuple(os.path.join(known, "") for known in self._versions)
+        new = [path for path in files if not path.startswith(indexed)]
         self._versions[top] = version
         images = [path for path in new if path.lower().endswith(IMAGE_SUFFIXES)]
         self.images += images

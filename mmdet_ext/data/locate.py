@@ -39,6 +39,36 @@ class _Place(NamedTuple):
     parts: Parts
 
 
+class _Search(NamedTuple):
+    """The stem and the suffix of each name, and where to look for them."""
+
+    folder: Folder
+    stems: list[str]
+    suffixes: list[str]
+    allowed: Callable[[str], bool] | None
+
+    def hits_by_root(
+        self, places: dict[_Place, list[int]], num_dropped: int, start: Parts | None
+    ) -> dict[str, Hits]:
+        """What the names mean without their first parts, from ``start`` or else from anywhere."""
+        roots: dict[str, Hits] = defaultdict(dict)
+        for place, indices in places.items():
+            tail = place.parts[num_dropped:]
+            if start is None:
+                directories = _directories(self.folder, tail, indices, self.stems)
+            else:
+                directories = dict.fromkeys(self.folder.image_dirs_at(start + tail), indices)
+            for directory in filter(self.allowed, directories):
+                root = directory.rsplit(os.sep, len(tail))[0]
+                images = self.folder.images_in[directory]
+                for index in directories[directory]:
+                    namesakes = images.get(self.stems[index], ())
+                    suffix = self.suffixes[index]
+                    if files := [file for file in namesakes if file.lower().endswith(suffix)]:
+                        roots[root][index] = files
+        return roots
+
+
 def is_derived(folder: Folder, directory: str) -> bool:
     """Whether a directory is named as one of masks or previews."""
     return any(DERIVED_DIR.fullmatch(part) for part in folder.parts(directory)[-2:])
@@ -64,43 +94,26 @@ def locate_images(
         A path for each name, or None where the image is missing.
     """
     stems, suffixes = [], []
-    pending: dict[_Place, list[int]] = defaultdict(list)
     by_text = defaultdict(list)
     for index, name in enumerate(names):
-        directory, slash, file = name.replace("\\", "/").rpartition("/")
-        stem, suffix = split_suffix(file)
+        directory, slash, file_name = name.replace("\\", "/").rpartition("/")
+        stem, suffix = split_suffix(file_name)
         stems.append(stem)
         suffixes.append("" if any_suffix else suffix)
         by_text[directory + slash].append(index)
+    pending: dict[_Place, list[int]] = defaultdict(list)
     for directory, indices in by_text.items():
         pending[_place(directory)] += indices
 
-    def hits_by_root(num_dropped: int, start: Parts | None) -> dict[str, Hits]:
-        roots: dict[str, Hits] = defaultdict(dict)
-        for place, indices in pending.items():
-            tail = place.parts[num_dropped:]
-            if start is None:
-                directories = _directories(folder, tail, indices, stems)
-            else:
-                directories = dict.fromkeys(folder.image_dirs_at(start + tail), indices)
-            for directory, candidates in directories.items():
-                if allowed and not allowed(directory):
-                    continue
-                root = directory.rsplit(os.sep, len(tail))[0]
-                for index in candidates:
-                    files = folder.images_in[directory].get(stems[index], ())
-                    if files := [file for file in files if file.lower().endswith(suffixes[index])]:
-                        roots[root][index] = files
-        return roots
-
+    search = _Search(folder, stems, suffixes, allowed)
     found: list[str | None] = [None] * len(names)
     home = folder.parts(os.path.dirname(anchor))
     deepest = max((len(place.parts) for place in pending), default=0)
     for num_dropped in range(deepest + 1):
         # Names start from their own file's directory, if every one of them is there.
-        roots = hits_by_root(num_dropped, home) if os.path.isfile(anchor) else {}
+        roots = search.hits_by_root(pending, num_dropped, home) if os.path.isfile(anchor) else {}
         if sum(map(len, roots.values())) < sum(map(len, pending.values())):
-            roots = hits_by_root(num_dropped, start=None)
+            roots = search.hits_by_root(pending, num_dropped, start=None)
         if not roots:
             continue
         for index, files in _choose_root(folder, roots, anchor, names).items():
@@ -185,7 +198,8 @@ def _choose_root(folder: Folder, roots: dict[str, Hits], anchor: str, names: Seq
             chosen |= roots[root]
             root_of |= dict.fromkeys(roots[root], root)
             continue
-        first, second = chosen[shared][0], roots[root][shared][0]
+        first = chosen[shared][0]
+        second = roots[root][shared][0]
         if not is_within(root, root_of[shared]) and not os.path.samefile(first, second):
             raise DataError(
                 f"{anchor} names {names[shared]!r}, which could be {first} or {second}. "

@@ -214,8 +214,7 @@ def _no_annotations(folder: Folder) -> DataError:
 
 def _hold_out(split: Split, seed: int) -> tuple[Split, Split]:
     """Train and val. An image's side depends on its name alone, so adding images moves none."""
-    keys = [zlib.crc32("/".join(parts_of(image.name)).encode()) for image in split.images]
-    draws = np.array([np.random.default_rng([seed, key]).random() for key in keys])
+    draws = _draws(split, seed)
     held = draws < VAL_SHARE
     labeled = sorted(set(split.img_inds.tolist()), key=draws.__getitem__)
     if labeled:  # each side gets an image with objects
@@ -223,6 +222,18 @@ def _hold_out(split: Split, seed: int) -> tuple[Split, Split]:
         held[labeled[-1]] = False
     origin = f"a fifth of train, held out with seed {seed}, since there is no val"
     return split.only_images(~held), replace(split.only_images(held), origin=origin)
+
+
+def _draws(split: Split, seed: int) -> np.ndarray:
+    """For each image, ``np.random.default_rng([seed, the CRC of its name]).random()``.
+
+    Most of that call's time goes into turning the list into 32-bit words, which is done here once.
+    """
+    seed_words = [(seed >> shift) % 2**32 for shift in range(0, seed.bit_length() or 1, 32)]
+    words = np.empty((len(split.images), len(seed_words) + 1), np.uint32)
+    words[:, :-1] = seed_words
+    words[:, -1] = [zlib.crc32("/".join(parts_of(image.name)).encode()) for image in split.images]
+    return np.array([np.random.Generator(np.random.PCG64(row)).random() for row in words])
 
 
 def _with_shared_classes(splits: dict[str, Split]) -> tuple[list[str], dict[str, Split]]:

@@ -22,6 +22,17 @@ def test_check_reports_without_importing_torch(tmp_path):
     assert "Pascal VOC" in output and "naïve dog" in output and output.endswith("False\n")
 
 
+def test_check_says_what_it_took_and_counts_crowds_apart(tmp_path):
+    def first_is_a_crowd(coco, split):
+        coco["annotations"][0]["iscrowd"] = 1
+
+    output = " ".join(cli("check", folders.write_coco(tmp_path, first_is_a_crowd)).split())
+    assert "Classes: from the categories of annotations/train.json, annotations/val.json" in output
+    assert "Splits: train is annotations/train.json; val is annotations/val.json" in output
+    assert "Images: 4 used, 0 left out Label files: 2 used, 0 left out" in output
+    assert " train 2 2 1 1 " in output  # images, boxes, crowds, most in one
+
+
 def test_check_fails_where_training_would_be_wrong(project):
     cli("check", "shapes")
     Path("shapes/images/val_0002.png").write_bytes(b"")

@@ -226,6 +226,12 @@ READ = {
         | {"data/train.txt": "data/obj/0.jpg\ndata/obj/1.jpg", "data/test.txt": "data/obj/2.jpg"},
         dict(train=cats("data/obj"), val=cats("data/obj", "2")),
     ),
+    "Darknet's settings with quotes and old line ends, and without names": (
+        yolo("obj")
+        | {"obj.data": 'classes = 1\rtrain = "a.txt"\rvalid = "b.txt"\r', "obj.names": "cat"}
+        | {"a.txt": "obj/0.jpg", "b.txt": "obj/1.jpg"},
+        dict(train=cats("obj", "0"), val=cats("obj", "1")),
+    ),
     "Darknet on JPEGImages": (
         yolo("JPEGImages", "labels") | {"voc.names": "cat"},
         dict(all=cats("JPEGImages")),
@@ -567,6 +573,10 @@ REFUSED = {
     "two lists may be train": (
         CLASSES | yolo("images") | {"train1.txt": "0.jpg", "train2.txt": "1.jpg"},
         "train1.txt and .*train2.txt could both be train",
+    ),
+    "val's COCO file is empty": (
+        images("train") | {"train/_annotations.json": coco_text(BOTH), "val/_annotations.json": ""},
+        "val/_annotations.json is not valid COCO JSON",
     ),
     "lines have a confidence": (labeled_with(f"0 {LINE} 0.9"), "line 1.*confidence"),
     "lines are DOTA's": (labeled_with("1 1 9 1 9 9 1 9 cat 0"), "line 1.*DOTA"),

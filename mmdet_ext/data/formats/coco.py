@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -37,12 +38,19 @@ from mmdet_ext.data.records import (
     objects_array,
     problems_with,
 )
-from mmdet_ext.data.split_names import infer_splits, settle_train, splits_named
+from mmdet_ext.data.split_names import (
+    SPLIT_WORDS,
+    infer_splits,
+    settle_train,
+    splits_named,
+    words_of,
+)
 
 Id = int | float | str
 Number = float | None
 
 KEYS = re.compile(r'"(images|annotations|categories|licenses|info)"\s*:')
+NAME_WORDS = {"annotations", "instances", "coco", *SPLIT_WORDS}
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
 NO_MASK = msgspec.Raw(b"null")
 NOT_A_NUMBER = re.compile(rb"(?<=[\[,:\s])(?:NaN|-?Infinity)(?=\s*[,\]}])")  # Python writes these
@@ -80,13 +88,13 @@ class _File(msgspec.Struct):
 
 
 def find(folder: Folder) -> list[str]:
-    """The JSON files that begin like COCO's, or are named after a split."""
+    """The JSON files that begin like COCO's, or are named like them."""
     if folder.given:
         return [folder.given]
     return [
         path
         for path in folder.ending(".json")
-        if _is_named_as_split(path) or _begins_like_coco(read_head(path))
+        if _is_named_like_coco(path) or _begins_like_coco(read_head(path))
     ]
 
 
@@ -175,22 +183,22 @@ def read_file(path: str, locate: Callable[[list[str]], list[str | None]]) -> Spl
     return checks.clean_bboxes(split)
 
 
-def _is_named_as_split(path: str) -> bool:
-    return bool(splits_named([stem_of(path)]))
+def _is_named_like_coco(path: str) -> bool:
+    return not NAME_WORDS.isdisjoint(words_of(stem_of(path)))
 
 
 def _begins_like_coco(head: str) -> bool:
-    return head.lstrip().startswith("{") and KEYS.search(head) is not None
+    return not head.lstrip().startswith("[") and KEYS.search(head) is not None
 
 
 def _is_meant_as_coco(raw: bytes, path: str) -> bool:
     """Whether a fault in the file is an error, and not a sign that it is about something else."""
-    if b'"images"' in raw and (b'"file_name"' in raw or _is_named_as_split(path)):
+    if b'"images"' in raw and (b'"file_name"' in raw or splits_named([stem_of(path)])):
         return True
     if b'"annotations"' in raw and b'"category_id"' in raw:
         return True
     cut_off = not raw[-1000:].rstrip().endswith((b"}", b"]"))
-    return cut_off and _is_named_as_split(path)
+    return cut_off and _is_named_like_coco(path)
 
 
 def _decode(raw: bytes, path: str) -> _File:
@@ -236,7 +244,7 @@ def _bboxes(path: str, annotations: list[_Annotation]) -> np.ndarray:
         raise DataError(
             f"{path}: the bbox of id {odd.id} is {list(odd.bbox or ())}, not 4 numbers."
         )
-    bboxes = np.array(rows, float).reshape(-1, 4)
+    bboxes = np.array(list(chain.from_iterable(rows)), float).reshape(-1, 4)
     bboxes[:, 2:] += bboxes[:, :2]
     return bboxes
 
@@ -259,8 +267,9 @@ def _indices(ids: list[Id], rows: Sequence[_Image | _Category]) -> np.ndarray:
     index_of: dict[Id, int] = {}
     for index, row in enumerate(rows):
         index_of[row.id] = index_of[_plain(row.id)] = index
-    found = (index_of[i] if i in index_of else index_of.get(_plain(i), UNKNOWN) for i in ids)
-    return np.fromiter(found, int)
+    for id_ in set(ids) - index_of.keys():
+        index_of[id_] = index_of.get(_plain(id_), UNKNOWN)
+    return np.fromiter(map(index_of.__getitem__, ids), int, len(ids))
 
 
 def _classes(
@@ -312,13 +321,15 @@ def _id_problems(
 def _stock_problems(path: str, file: _File, annotations: list[_Annotation]) -> list[Problem]:
     """What is read here as it is meant, but not by mmdet's ``CocoDataset`` or ``CocoMetric``."""
     ids = [one.id for one in annotations]
-    links = chain((one.image_id for one in annotations), (one.category_id for one in annotations))
+    id_types = set(map(type, ids))
+    for key in ("image_id", "category_id"):
+        id_types.update(map(type, map(attrgetter(key), annotations)))
     texts = []
-    if set(map(type, chain(ids, links))) - {int} or 0 in ids or len(set(ids)) < len(ids):
+    if id_types - {int} or 0 in ids or len(set(ids)) < len(ids):
         texts.append("has ids that are 0, repeated or text")
-    if any(one.iscrowd is None for one in annotations):
+    if None in map(attrgetter("iscrowd"), annotations):
         texts.append("has annotations without iscrowd")
-    if not all(one.bbox for one in annotations):
+    if not all(map(attrgetter("bbox"), annotations)):
         texts.append("has annotations without a bbox, which take that of their mask")
     if not all(image.width and image.height for image in file.images):
         texts.append("has images without a size, which is read from their files")

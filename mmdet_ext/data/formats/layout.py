@@ -5,11 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mmdet_ext.data.files import (
-    Folder,
-    by_directory,
-    stem_of,
-)
+from mmdet_ext.data.files import Folder, Parts, by_directory, stem_of
 from mmdet_ext.data.formats.lists import Listing, loose_lists
 from mmdet_ext.data.formats.pairs import MIRRORS, Pairs, swap_last
 from mmdet_ext.data.locate import split_suffix
@@ -20,6 +16,8 @@ SHOWN_ORIGINS = 3
 
 
 class Layout(NamedTuple):
+    """Which images each split has. The other fields are as in ``Reading`` and ``Pairs``."""
+
     images: dict[str, list[str]]  # by split
     origins: dict[str, str]
     declares_val: bool
@@ -56,9 +54,8 @@ def divide(
             members[listing.split] += images
             origins[listing.split].append(listing.origin)
     listed_splits = set(members)
-    if set(named.values()) == {"train"} and not listed_splits:  # as among "bus" and "car"
-        labeled = {folder.parts(directory) for directory in by_directory(pairs.label_of)}
-        unclear += list(named) if labeled - named.keys() else []
+    if not listed_splits:
+        unclear += _train_among_subjects(folder, pairs, named)
     if unclear and "train" not in listed_splits:
         raise DataError(
             f"{folder.root}: {'/'.join(min(unclear))} could be a split, or only be named like "
@@ -79,9 +76,8 @@ def divide(
             origins[split].append(f"the directory {folder.name(directory)}")
     _refuse_dead_declarations(folder, listings, members, pairs)
     if not members:
-        raise DataError(
-            f"{folder.root} has no image for any label file, such as {[*pairs.orphans, ''][0]}."
-        )
+        examples = ", ".join(folder.names(pairs.orphans[:3]))
+        raise DataError(f"{folder.root} has no image for any of its label files: {examples}")
 
     splits, rest = settle_train(members)
     unplaced += rest or []
@@ -90,12 +86,12 @@ def divide(
         if image in pairs.label_of:
             left_out[pairs.label_of[image]] = "of images in no split"
     problems = _missing(folder, pairs, listings, "train" in listed_splits, left_out)
-    order = {
-        image: index for index, image in enumerate(dict.fromkeys([*candidates, *folder.images]))
-    }
+    in_order = dict.fromkeys([*candidates, *folder.images])
+    order = {image: index for index, image in enumerate(in_order)}
+    split_origins, _ = settle_train(origins)
     return Layout(
         images={split: _once(folder, images, order) for split, images in splits.items()},
-        origins={split: _in_brief(texts) for split, texts in settle_train(origins)[0].items()},
+        origins={split: _in_brief(texts) for split, texts in split_origins.items()},
         declares_val="val" in listed_splits,
         label_of=pairs.label_of,
         left_out=left_out,
@@ -122,6 +118,13 @@ def _lists_for_the_rest(
                         "the directories."
                     )
     return lists
+
+
+def _train_among_subjects(folder: Folder, pairs: Pairs, named: dict[Parts, str]) -> list[Parts]:
+    """Directories called train that have no val or test beside them, but a "bus" or a "car"."""
+    labeled = {folder.parts(directory) for directory in by_directory(pairs.label_of)}
+    only_train = set(named.values()) == {"train"}
+    return list(named) if only_train and labeled - named.keys() else []
 
 
 def _of_separate_exports(folder: Folder, listings: list[Listing], named: set[str]) -> list[Listing]:

@@ -22,6 +22,8 @@ class ClassList(NamedTuple):
         Tools differ on whether a blank line takes a number, so the numbers in use must tell.
         """
         packed = [name for name in self.names if name]
+        if not packed:
+            raise DataError(f"{self.file} names no class.")
         if repeated := [name for name, count in Counter(packed).items() if count > 1]:
             raise DataError(f"{self.file} gives the class {repeated[0]!r} two numbers.")
         if not all(number < len(self.names) and self.names[number] for number in used):

@@ -22,7 +22,8 @@ from mmdet_ext.data.records import DataError, clean_name
 from mmdet_ext.data.split_names import SPLIT_WORDS, splits_named
 
 USUAL_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
-HAS_NAMES = re.compile(r"""(^|[{,])\s*["']?names["']?\s*[:=]""", re.M)
+# The key that shows a file to be settings: YAML's names, or Darknet's names or train.
+SETTINGS_KEY = re.compile(r"""(^|[\r\n{,])[ \t]*(["']?names["']?\s*:|(names|train)\s*=)""")
 NOTHING = ("", "~", "null", "none")
 
 
@@ -53,11 +54,11 @@ class Settings(NamedTuple):
 
 
 def settings_files(folder: Folder) -> list[str]:
-    """The file that the user gave, or else all that seem to name classes."""
+    """The file that the user gave, or else all that seem to be settings."""
     if folder.given:
         return [folder.given]
     paths = folder.ending(".yaml", ".yml", ".data")
-    return [path for path in paths if _is_usual(path) or HAS_NAMES.search(read_head(path))]
+    return [path for path in paths if _is_usual(path) or SETTINGS_KEY.search(read_head(path))]
 
 
 def in_force(folder: Folder, label_dirs: Iterable[str]) -> tuple[list[Settings], list[ClassList]]:
@@ -167,7 +168,7 @@ def _read_darknet(folder: Folder, path: str) -> Settings:
     values = {}
     for line in read_text(path).splitlines():
         key, _, value = line.partition("=")
-        values[key.strip()] = value.strip()
+        values[key.strip()] = value.strip().strip("\"'")
     names_file = _resolve(folder, path, "", values.get("names", ""))
     classes = ClassList(path, [])
     if names_file and os.path.isfile(names_file):
