@@ -84,6 +84,7 @@ def write_yolo(root):
 
 def dataset(root, split, classes=CLASSES, **more):
     settings = dict(source=str(root), split=split, metainfo=dict(classes=classes), test_mode=True)
+    settings["serialize_data"] = False  # which would run the garbage collector
     built = DATASETS.build(dict(type="FolderDataset", **settings, **more))
     return [built.get_data_info(index) for index in range(len(built))]
 

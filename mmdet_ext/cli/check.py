@@ -84,7 +84,8 @@ def _spread(sizes: np.ndarray) -> str:
     """The smallest, the median and the largest of sizes (n, 2)."""
     if not len(sizes):
         return ""
-    order = sizes.prod(1).argsort()[[0, len(sizes) // 2, -1]]
+    ranks = [0, len(sizes) // 2, len(sizes) - 1]
+    order = (sizes[:, 0] * sizes[:, 1]).argpartition(ranks)[ranks]
     return " / ".join(f"{width:.0f}x{height:.0f}" for width, height in sizes[order])
 
 

@@ -22,10 +22,10 @@ def wrong_convention(split: Split) -> list[Problem]:
     sound = (second > 0).all(1) & np.isfinite(split.bboxes).all(1)
     if not sound.any():
         return []
-    first = first[sound]
-    second = second[sound]
+    first = first.compress(sound, axis=0)
+    second = second.compress(sound, axis=0)
     areas = split.areas[sound]
-    img_sizes = split.img_sizes()[split.img_inds[sound]]
+    img_sizes = split.img_sizes().take(split.img_inds[sound], axis=0)
 
     def share_inside(top_left: np.ndarray, bottom_right: np.ndarray) -> float:
         inside = (top_left >= -SLACK) & (bottom_right <= img_sizes + SLACK)
@@ -59,7 +59,7 @@ def clean_bboxes(split: Split) -> Split:
         problems.extend(problems_with(split.file, text, split.named(which), fatal, trips_stock))
 
     stated = split.bboxes
-    clipped = stated.clip(0, np.tile(split.img_sizes()[split.img_inds], 2))
+    clipped = stated.clip(0, np.tile(split.img_sizes(), 2).take(split.img_inds, axis=0))
     sized = np.isfinite(stated).all(1) & (stated[:, 2:] > stated[:, :2]).all(1)
     kept = sized & (clipped[:, 2:] > clipped[:, :2]).all(1)
     with np.errstate(invalid="ignore"):
@@ -81,7 +81,9 @@ def clean_bboxes(split: Split) -> Split:
 
 def _in_shares(split: Split, kept: np.ndarray) -> np.ndarray:
     """(N,) the boxes of images whose every box lies within the first pixel, and is part of it."""
-    tiny = kept & (split.bboxes.max(1, initial=0) <= WHOLE_IMAGE)
+    tiny = kept & (split.bboxes[:, 2] <= WHOLE_IMAGE) & (split.bboxes[:, 3] <= WHOLE_IMAGE)
+    if not tiny.any():
+        return tiny
     has_larger = np.bincount(split.img_inds[kept & ~tiny], minlength=len(split.images)) > 0
     fractional = (split.bboxes != split.bboxes.round()).any(1)
     return tiny & fractional & ~has_larger[split.img_inds]
@@ -93,8 +95,9 @@ def _repeated(split: Split, bboxes: np.ndarray) -> np.ndarray:
     x1, y1, x2, y2 = bboxes.T
     keys = split.img_inds * 1e6 + split.labels + x1 * np.pi + y1 * np.e + x2 + y2 * np.sqrt(2)
     order = keys.argsort(kind="stable")
-    later = order[1:]
-    earlier = order[:-1]
+    same_key = keys[order[1:]] == keys[order[:-1]]
+    later = order[1:][same_key]
+    earlier = order[:-1][same_key]
     repeated: np.ndarray = np.zeros(len(bboxes), bool)
     repeated[later] = (
         (split.img_inds[later] == split.img_inds[earlier])

@@ -97,9 +97,13 @@ def read_head(path: str) -> str:
     return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
+def folded(path: str) -> str:
+    """A path as Windows would compare it."""
+    return clean_name(path).casefold().replace("\\", "/")
+
+
 def parts_of(path: str) -> Parts:
-    """A path's parts as Windows would compare them."""
-    return tuple(clean_name(path).casefold().replace("\\", "/").split("/"))
+    return tuple(folded(path).split("/"))
 
 
 def stem_of(path: str) -> str:

@@ -15,6 +15,7 @@ from mmdet_ext.data.files import (
     Folder,
     Parts,
     by_directory,
+    folded,
     is_within,
     num_shared_parts,
     parts_of,
@@ -127,7 +128,7 @@ def locate_images(
 
 def split_suffix(file_name: str) -> tuple[str, str]:
     """The stem and the image suffix, if any, as Windows would compare them."""
-    name = parts_of(file_name)[-1]
+    name = folded(file_name).rpartition("/")[2]
     if not name.endswith(IMAGE_SUFFIXES):
         return name, ""
     stem, dot, suffix = name.rpartition(".")

@@ -62,7 +62,11 @@ class Split:
 
     def objects(self, keep: np.ndarray) -> "Split":
         """The split with the objects of a mask (N,)."""
-        return replace(self, **{name: getattr(self, name)[keep] for name in OBJECT_COLUMNS})
+        if keep.all():
+            return self
+        inds = np.flatnonzero(keep)
+        columns = {name: getattr(self, name).take(inds, axis=0) for name in OBJECT_COLUMNS}
+        return replace(self, **columns)
 
     def only_images(self, keep: np.ndarray) -> "Split":
         """The split with the images of a mask, and their objects."""
@@ -73,8 +77,9 @@ class Split:
 
     def img_sizes(self) -> np.ndarray:
         """The width and height of each image."""
-        sizes = [(image.width, image.height) for image in self.images]
-        return np.array(sizes, float).reshape(-1, 2)
+        widths = [image.width for image in self.images]
+        heights = [image.height for image in self.images]
+        return np.array([widths, heights], float).T
 
     def class_counts(self, crowd: bool = False) -> np.ndarray:
         """The number of ordinary objects, or of crowds, in each class."""

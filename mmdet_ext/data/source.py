@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmdet_ext.data import checks
-from mmdet_ext.data.files import Folder, parts_of, stem_of
+from mmdet_ext.data.files import Folder, folded, stem_of
 from mmdet_ext.data.formats import FORMATS, Format
 from mmdet_ext.data.images import Track, image_problems, missing_images
 from mmdet_ext.data.records import DataError, Problem, Reading, Split, problems_with
@@ -216,10 +216,11 @@ def _hold_out(split: Split, seed: int) -> tuple[Split, Split]:
     """Train and val. An image's side depends on its name alone, so adding images moves none."""
     draws = _draws(split, seed)
     held = draws < VAL_SHARE
-    labeled = sorted(set(split.img_inds.tolist()), key=draws.__getitem__)
-    if labeled:  # each side gets an image with objects
-        held[labeled[0]] = True
-        held[labeled[-1]] = False
+    labeled = np.flatnonzero(np.bincount(split.img_inds))
+    if len(labeled):  # each side gets an image with objects
+        in_order = labeled[draws[labeled].argsort(kind="stable")]
+        held[in_order[0]] = True
+        held[in_order[-1]] = False
     origin = f"a fifth of train, held out with seed {seed}, since there is no val"
     return split.only_images(~held), replace(split.only_images(held), origin=origin)
 
@@ -232,7 +233,7 @@ def _draws(split: Split, seed: int) -> np.ndarray:
     seed_words = [(seed >> shift) % 2**32 for shift in range(0, seed.bit_length() or 1, 32)]
     words = np.empty((len(split.images), len(seed_words) + 1), np.uint32)
     words[:, :-1] = seed_words
-    words[:, -1] = [zlib.crc32("/".join(parts_of(image.name)).encode()) for image in split.images]
+    words[:, -1] = [zlib.crc32(folded(image.name).encode()) for image in split.images]
     return np.array([np.random.Generator(np.random.PCG64(row)).random() for row in words])
 
 

@@ -108,6 +108,15 @@ def test_another_convention_is_refused(tmp_path, convert, cause):
         as_trained(tmp_path)
 
 
+def test_a_box_that_appears_twice_is_kept_and_noted(tmp_path):
+    def repeat(coco, split):
+        first = coco["annotations"][0]
+        other_class = dict(id=8, category_id=3 - first["category_id"])
+        coco["annotations"] += [first | other_class, first | dict(id=9)]
+
+    assert "twice, kept (1): 9 in a.jpg" in problems(write_coco(tmp_path, repeat), fatal=False)
+
+
 def rotated(path, size):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6

@@ -164,7 +164,8 @@ def read_file(path: str, locate: Callable[[list[str]], list[str | None]]) -> Spl
     classes, label_of_category, class_problems = _classes(path, file.categories, category_inds)
     paths = locate([image.file_name for image in file.images])
     images = [_image(image, found) for image, found in zip(file.images, paths, strict=True)]
-    problems += class_problems + _stock_problems(path, file, annotations)
+    ids = [one.id for one in annotations]
+    problems += class_problems + _stock_problems(path, file, annotations, ids)
     split = Split(
         file=path,
         classes=classes,
@@ -174,7 +175,7 @@ def read_file(path: str, locate: Callable[[list[str]], list[str | None]]) -> Spl
         bboxes=_bboxes(path, annotations),
         crowd=np.array([bool(one.iscrowd or one.ignore) for one in annotations], bool),
         areas=np.array([one.area for one in annotations], float),
-        ids=objects_array([one.id for one in annotations]),
+        ids=objects_array(ids),
         masks=objects_array([one.segmentation for one in annotations]),
         problems=problems,
     ).objects((img_inds != UNKNOWN) & (category_inds != UNKNOWN))
@@ -276,7 +277,7 @@ def _classes(
     path: str, categories: list[_Category], category_inds: np.ndarray
 ) -> tuple[list[str], np.ndarray, list[Problem]]:
     """The classes, each category's label (and last that of UNKNOWN), and what is odd about them."""
-    used = set(np.unique(category_inds).tolist())
+    used = set(category_inds.tolist())
     names = [clean_name(category.name) for category in categories]
     num_children = Counter(str(category.supercategory) for category in categories)
     roots = []  # Roboflow adds an unused one, which may be named like a real class
@@ -318,14 +319,16 @@ def _id_problems(
     return problems
 
 
-def _stock_problems(path: str, file: _File, annotations: list[_Annotation]) -> list[Problem]:
+def _stock_problems(
+    path: str, file: _File, annotations: list[_Annotation], ids: list[Id | None]
+) -> list[Problem]:
     """What is read here as it is meant, but not by mmdet's ``CocoDataset`` or ``CocoMetric``."""
-    ids = [one.id for one in annotations]
+    distinct_ids = set(ids)
     id_types = set(map(type, ids))
     for key in ("image_id", "category_id"):
         id_types.update(map(type, map(attrgetter(key), annotations)))
     texts = []
-    if id_types - {int} or 0 in ids or len(set(ids)) < len(ids):
+    if id_types - {int} or 0 in distinct_ids or len(distinct_ids) < len(ids):
         texts.append("has ids that are 0, repeated or text")
     if None in map(attrgetter("iscrowd"), annotations):
         texts.append("has annotations without iscrowd")
