@@ -231,7 +231,7 @@ def _draws(split: Split, seed: int) -> np.ndarray:
     Most of that call's time goes into turning the list into 32-bit words, which is done here once.
     """
     seed_words = [(seed >> shift) % 2**32 for shift in range(0, seed.bit_length() or 1, 32)]
-    words = np.empty((len(split.images), len(seed_words) + 1), np.uint32)
+    words: np.ndarray = np.empty((len(split.images), len(seed_words) + 1), np.uint32)
     words[:, :-1] = seed_words
     words[:, -1] = [zlib.crc32(folded(image.name).encode()) for image in split.images]
     return np.array([np.random.Generator(np.random.PCG64(row)).random() for row in words])
