@@ -265,6 +265,15 @@ def test_sizes_are_those_that_training_loads_for_every_orientation(tmp_path, suf
         assert mmcv.imread(image.path).shape[:2] == (image.height, image.width)
 
 
+@pytest.mark.parametrize(
+    "sign", ["runs/a/a.py", "predictions/a/ids.json", "evaluations/a/evaluation.json"]
+)
+def test_a_commands_output_in_the_folder_is_passed_over(tmp_path, sign):
+    lay_out(tmp_path, CLASSES, yolo("images"), yolo(os.path.dirname(sign)), {sign: "{}"})
+    assert read_back(tmp_path) == dict(all=layouts.cats("images"))
+    assert f"passed over (1): {sign.split('/')[0]}" in notes(tmp_path)
+
+
 def test_a_folder_is_read_once_until_a_file_changes(tmp_path):
     lay_out(tmp_path, CLASSES, yolo("images"))
     first = read_source(tmp_path)
