@@ -28,7 +28,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	for part in functions assigner dense corner wide commands data; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
+	for part in functions assigner dense whole corner wide commands data; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
 
 bench-gpu:
 	$(MAKE) bench ARGS="--device cuda $(ARGS)"

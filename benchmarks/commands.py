@@ -46,6 +46,9 @@ COMMANDS = {
 }
 
 
+LSJ_PROJECT = ROOT / "benchmarks/lsj_project.py"
+
+
 def write_project(folder: Path, recipe: Path) -> None:
     """The data, both configs, and untrained weights in a file that stock can load too."""
     write_shapes(folder / "shapes", IMAGES, IMAGES)
@@ -80,9 +83,9 @@ def crowd(file: Path, count: int) -> None:
     file.write_text(json.dumps(coco | dict(annotations=objects)))
 
 
-def in_project(project: str, command: str, device: str, boxes: int = 0) -> dict:
+def in_project(project: Path, command: str, device: str, boxes: int = 0) -> dict:
     with tempfile.TemporaryDirectory() as name:
-        write_project(folder := Path(name), PROJECTS[project])
+        write_project(folder := Path(name), project)
         if boxes:
             crowd(folder / "shapes/annotations/train.json", boxes)
         return compare_commands(COMMANDS[command], folder, device, rounds=2)
@@ -93,10 +96,13 @@ def rows(data: Path, device: str) -> Rows:
     yield "Importing mmdet", partial(compare_commands, imports, ROOT, device, 3)
     helps = [[BIN / program, "--help"] for program in ("mmdet-ext", "mim")]
     yield "mmdet-ext --help", partial(compare_commands, helps, ROOT, device, 3)
-    for project in PROJECTS:
+    for name, project in PROJECTS.items():
         for command in COMMANDS:
-            yield f"{project}: {command}", partial(in_project, project, command, device)
-    yield "ATSS: mim train, 2,000 boxes", partial(in_project, "ATSS", "mim train", device, 2000)
+            yield f"{name}: {command}", partial(in_project, project, command, device)
+    crowded = partial(in_project, PROJECTS["ATSS"], "mim train", device, boxes=2000)
+    yield "ATSS: mim train, 2,000 boxes", crowded
+    for command in ("mim train", "mim test"):
+        yield f"Stock's LSJ ATSS: {command}", partial(in_project, LSJ_PROJECT, command, device)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""RetinaNet, FCOS and ATSS beside stock's, at the size of COCO's recipes."""
+"""The loss and the decoding of the dense heads beside stock's, at the size of COCO's recipes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,13 +8,11 @@ from typing import NamedTuple
 import torch
 from mmengine import Config
 from torch import Tensor, nn
-from torch.profiler import profile
 from torchvision.ops import box_iou
 
-from benchmarks.measure import backward, compare, predict, train_step
+from benchmarks.measure import backward, compare
 from benchmarks.report import ROOT, Rows, run_table
 from benchmarks.scenes import Scene, map_sizes, random_scene, read_scenes
-from mmdet_ext.analysis.timing import Work
 from mmdet_ext.analysis.twins import build_twins
 from mmdet_ext.functional.boxes import chunk_slices
 from mmdet_ext.models import FCOSHead
@@ -107,48 +105,26 @@ def part_rows(family: str, load: Load, device: str) -> Rows:
         yield f"{family}: {title}; {load.name}", partial(part, family, load, work, device)
 
 
-def convolution_share(work: Work, device: str) -> float:
-    with profile() as trace:
-        work()
-    kind = "device_time" if device.startswith("cuda") else "cpu_time"
-    events = trace.key_averages()
-    convs = ("aten::convolution", "aten::convolution_backward")
-    inside = sum(getattr(event, f"{kind}_total") for event in events if event.key in convs)
-    return 100 * inside / sum(getattr(event, f"self_{kind}_total") for event in events)
+def coco_mix(data: Path) -> list[Scene]:
+    """Twelve of COCO's images that have boxes; made-up ones where the data is missing."""
+    if not data.exists():
+        return [random_scene(SHAPE, 8, seed) for seed in range(12)]
+    coco = read_scenes(data / "coco/instances_val2017_subset.json")
+    return [scene.resized(SHAPE) for scene in coco if len(scene.boxes)][:12]
 
 
-def whole(changes: dict, load: Load, step: Callable, device: str) -> dict:
-    scenes = load.scenes[: load.batch]
-    inputs = torch.randn(len(scenes), 3, *scenes[0].padded, device=device)
-    samples = [scene.sample(device, scene.padded) for scene in scenes]
-    models = [model.train(step is train_step) for model in twins("ATSS", changes, device)]
-    works = [partial(step, model, inputs, samples) for model in models]
-    row = compare(works, device, rounds=1 if step is train_step else 2)
-    return row | {"Convolutions in ours, %": convolution_share(works[0], device)}
+def tree_crowns(data: Path) -> Scene:
+    if not data.exists():
+        return random_scene(SHAPE, 574)
+    trees = max(read_scenes(data / "dense/trees.json"), key=lambda scene: len(scene.boxes))
+    return trees.resized(SHAPE)
 
 
 def rows(data: Path, device: str) -> Rows:
-    if data.exists():
-        coco = read_scenes(data / "coco/instances_val2017_subset.json")
-        some = [scene.resized(SHAPE) for scene in coco if len(scene.boxes)][:12]
-        trees = max(read_scenes(data / "dense/trees.json"), key=lambda scene: len(scene.boxes))
-    else:
-        some, trees = [random_scene(SHAPE, 8, i) for i in range(12)], random_scene(SHAPE, 574)
-    mix, crowded = Load("COCO's mix", some), Load("574 boxes", [trees.resized(SHAPE)] * 2)
+    loads = [Load("COCO's mix", coco_mix(data)), Load("574 boxes", [tree_crowns(data)] * 2)]
     for family in FAMILIES:
-        for load in (mix, crowded):
+        for load in loads:
             yield from part_rows(family, load, device)
-    light = RESNET_18 | dict.fromkeys(
-        ("neck.out_channels", "bbox_head.in_channels", "bbox_head.feat_channels"), 64
-    )
-    for size, changes in [("ResNet-18, 64 channels", light), ("ResNet-50", {})]:
-        for title, step, load in [
-            ("training step", train_step, mix),
-            ("training step", train_step, crowded),
-            ("prediction", predict, mix),
-        ]:
-            name = f"Whole ATSS, {size}: {title}; {load.name}"
-            yield name, partial(whole, changes, load, step, device)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from mmdet_ext.engine.channels_last_hook import ChannelsLastHook
 from mmdet_ext.engine.checkpoint_hook import CheckpointHook
+from mmdet_ext.engine.fast_layers_hook import FastLayersHook
 from mmdet_ext.engine.precision import Bfloat16OptimWrapper, FiniteLossHook
 from mmdet_ext.engine.pretrained_hook import FilledBackboneHook
 from mmdet_ext.engine.runner import AnyDeviceRunner
@@ -11,6 +12,7 @@ __all__ = [
     "Bfloat16OptimWrapper",
     "ChannelsLastHook",
     "CheckpointHook",
+    "FastLayersHook",
     "FilledBackboneHook",
     "FiniteLossHook",
 ]

@@ -6,6 +6,7 @@ from mmdet_ext.models.atss_assigner import ATSSAssigner
 from mmdet_ext.models.corner.detector import CornerNet
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.dense.atss_head import ATSSHead
+from mmdet_ext.models.dense.detectors import ATSS, FCOS, RetinaNet
 from mmdet_ext.models.dense.fcos_head import FCOSHead
 from mmdet_ext.models.dense.retina_head import RetinaHead
 from mmdet_ext.models.neck import FinestLevelFPN
@@ -15,6 +16,8 @@ from mmdet_ext.ops import CrossStarDeformConv
 MODELS.register_module(module=CrossStarDeformConv, force=True)
 
 __all__ = [
+    "ATSS",
+    "FCOS",
     "ATSSAssigner",
     "ATSSHead",
     "CentripetalHead",
@@ -24,4 +27,5 @@ __all__ = [
     "FinestLevelFPN",
     "FlipScaleTTAModel",
     "RetinaHead",
+    "RetinaNet",
 ]

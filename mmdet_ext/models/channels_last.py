@@ -7,16 +7,15 @@ its layers is known to take it.
 
 import torch
 from mmcv import cnn
-from mmdet.models import backbones, dense_heads, detectors, layers, losses
+from mmdet.models import backbones, data_preprocessors, dense_heads, detectors, layers, losses
 from mmdet.models.backbones import hourglass, resnet, resnext
-from mmdet.models.data_preprocessors import DetDataPreprocessor
 from mmdet.models.necks import FPN
 from mmdet.models.roi_heads import FCNMaskHead
 from mmengine import model as mmengine_model
 from mmengine.model.utils import _BatchNormXd
 from torch import nn
 
-from mmdet_ext.models.overrides import is_patched
+from mmdet_ext.models.overrides import is_plain_layer
 
 # Exact types: a subclass may compute in another way. This package's own layers need no entry.
 _KNOWN_TYPES: set[type] = {
@@ -50,7 +49,9 @@ _KNOWN_TYPES: set[type] = {
     cnn.Conv2d,
     cnn.Scale,
     # mmdet
-    DetDataPreprocessor,
+    data_preprocessors.DetDataPreprocessor,
+    data_preprocessors.BatchFixedSizePad,
+    data_preprocessors.BatchSyncRandomResize,
     detectors.SingleStageDetector,
     detectors.RetinaNet,
     detectors.FCOS,
@@ -83,9 +84,6 @@ _KNOWN_TYPES: set[type] = {
     losses.CIoULoss,
 }
 
-# The hooks that are handed a layer's tensors. torch also keeps each kind for all layers at once.
-_HOOK_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-
 
 def allow_channels_last(layer_type: type[nn.Module]) -> type[nn.Module]:
     """Declare that a type of layer gives the same values in the channels-last layout.
@@ -104,8 +102,6 @@ def allow_channels_last(layer_type: type[nn.Module]) -> type[nn.Module]:
 
 def suits_channels_last(module: nn.Module) -> bool:
     """Whether the module and everything in it is known to take the channels-last layout."""
-    if any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOK_KINDS):
-        return False
     return all(_is_known(layer) and not _crashes(layer) for layer in module.modules())
 
 
@@ -117,19 +113,8 @@ def use_channels_last(model: nn.Module) -> None:
 
 def _is_known(layer: nn.Module) -> bool:
     layer_type = type(layer)
-    if layer_type not in _KNOWN_TYPES and not layer_type.__module__.startswith("mmdet_ext."):
-        return False
-    has_hooks = any(getattr(layer, kind) for kind in _HOOK_KINDS)
-    return not has_hooks and not _is_patched(layer)
-
-
-def _is_patched(layer: nn.Module) -> bool:
-    """Whether a method was replaced on this one layer, or ``forward`` on its class."""
-    layer_type = type(layer)
-    for name, value in vars(layer).items():
-        if callable(value) and callable(getattr(layer_type, name, None)):
-            return True
-    return is_patched(layer_type, "forward")
+    is_known_type = layer_type in _KNOWN_TYPES or layer_type.__module__.startswith("mmdet_ext.")
+    return is_known_type and is_plain_layer(layer)
 
 
 def _crashes(layer: nn.Module) -> bool:

@@ -1,4 +1,4 @@
-"""Noticing a replaced step of one of mmdet's heads, which a fast path would pass over."""
+"""Noticing a replaced method or a hook, which a fast path would pass over."""
 
 import logging
 from collections.abc import Iterable
@@ -8,12 +8,6 @@ from torch import nn
 
 # The hooks that are handed a layer's tensors.
 HOOK_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-
-
-def is_altered(layer: nn.Module) -> bool:
-    """Whether a layer has a hook, or a ``forward`` that was replaced on it or on its class."""
-    has_hooks = any(getattr(layer, kind) for kind in HOOK_KINDS)
-    return has_hooks or "forward" in vars(layer) or is_patched(type(layer), "forward")
 
 
 def is_patched(cls: type, name: str) -> bool:
@@ -39,6 +33,23 @@ def overridden_method(module: object, base: type, names: Iterable[str]) -> str |
         if name in vars(module) or not is_inherited or is_patched(base, name):
             return f"{type(module).__name__}.{name}"
     return None
+
+
+def is_altered(layer: nn.Module) -> bool:
+    """Whether a layer has a hook, a method replaced on itself, or a patched ``forward``."""
+    if any(getattr(layer, kind) for kind in HOOK_KINDS):
+        return True
+    layer_type = type(layer)
+    for name, value in vars(layer).items():
+        if callable(value) and callable(getattr(layer_type, name, None)):
+            return True
+    return is_patched(layer_type, "forward")
+
+
+def is_plain_layer(layer: nn.Module) -> bool:
+    """Whether a layer is not altered, nor watched by a hook that torch keeps for all layers."""
+    has_global_hooks = any(getattr(nn.modules.module, f"_global{kind}") for kind in HOOK_KINDS)
+    return not has_global_hooks and not is_altered(layer)
 
 
 def log_stock_path(module: nn.Module, work: str, cause: str) -> None:

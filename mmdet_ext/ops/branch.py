@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from mmdet_ext.ops.cells import Neighbors, conv_at, conv_neighbors, conv_patches
-from mmdet_ext.ops.conv import SameSizeConv
+from mmdet_ext.ops.conv import FastConv2d
 
 
 class ConvBlock(nn.Sequential):
@@ -18,7 +18,7 @@ class ConvBlock(nn.Sequential):
         relu: bool = False,
     ) -> None:
         super().__init__()
-        self.conv = SameSizeConv(
+        self.conv = FastConv2d(
             in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=bias
         )
         if relu:

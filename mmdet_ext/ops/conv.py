@@ -1,66 +1,89 @@
-"""A convolution whose backward pass stays fast on channels-last maps.
-
-On a CPU without AVX-512, oneDNN takes three times as long over a weight's gradient in that layout.
-There the gradient of each of the nine taps is found as a matrix product.
-"""
-
-from typing import Any
+"""A convolution that takes Winograd's algorithm where that is faster than the direct sum."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SLOW_WEIGHT_GRADIENT = torch.backends.cpu.get_cpu_capability() == "AVX2"
-MIN_CHANNELS = 128  # below, matrix products are no faster
+from mmdet_ext.ops.tiling import count_tiles
+from mmdet_ext.ops.winograd import POSITIONS, winograd_conv2d
+
+# What Winograd's transforms cost, in multiply-adds of the direct convolution, by the vector
+# instructions of the CPU. They are bound by memory, so they weigh more where arithmetic is fast.
+# The first figure is for one value of a transformed patch or tile, the second for one of a kernel.
+TRANSFORM_COSTS = {"AVX2": (70, 70), "AVX512": (145, 130)}
+PRODUCT_COST = 1.25  # of one multiply-add in Winograd's small matrix products
+CPU_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+
+_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling  # < 2.3
 
 
-def _kernel_row_grads(feat: Tensor, grad_output: Tensor) -> list[Tensor]:
-    """The gradients (O, C) of a kernel row's three taps, from maps (H, W, C) and (H, W, O).
-
-    With the cells flattened, a step sideways is a slice. That also pairs the end of each row with
-    the start of the next, so those pairs are subtracted.
-    """
-    inputs = feat.flatten(0, 1)  # (H * W, C)
-    grads = grad_output.flatten(0, 1).T  # (O, H * W)
-    left = grads[:, 1:] @ inputs[:-1] - grad_output[1:, 0].T @ feat[:-1, -1]
-    middle = grads @ inputs
-    right = grads[:, :-1] @ inputs[1:] - grad_output[:-1, -1].T @ feat[1:, 0]
-    return [left, middle, right]
-
-
-def _weight_grad(feat: Tensor, grad_output: Tensor) -> Tensor:
-    """The gradient (O, C, 3, 3) of the weight, from maps (B, C, H, W) and (B, O, H, W)."""
-    tap_grads = feat.new_zeros(9, grad_output.shape[1], feat.shape[1])
-    for image, grad in zip(feat.permute(0, 2, 3, 1), grad_output.permute(0, 2, 3, 1), strict=True):
-        top = _kernel_row_grads(image[:-1], grad[1:])
-        middle = _kernel_row_grads(image, grad)
-        bottom = _kernel_row_grads(image[1:], grad[:-1])
-        tap_grads += torch.stack(top + middle + bottom)
-    return tap_grads.permute(1, 2, 0).unflatten(2, (3, 3))
+def runs_eagerly_on_cpu(feat: Tensor) -> bool:
+    """Whether this is a plain fp32 pass on the CPU, which nothing records or casts."""
+    return (
+        not _is_compiling()
+        and type(feat) is Tensor  # and no proxy of torch.fx or torch.export
+        and feat.is_cpu
+        and feat.dtype == torch.float32
+        and feat.ndim == 4
+        and not torch.jit.is_tracing()
+        and not torch._C._is_any_autocast_enabled()
+    )
 
 
-class _Conv3x3(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, feat: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        output = F.conv2d(feat, weight, bias, padding=1)
-        ctx.save_for_backward(feat.to(output.dtype), weight.to(output.dtype))  # as autocast chose
+def winograd_is_faster(feat_shape: torch.Size, out_channels: int) -> bool:
+    """The choice follows from shapes and the CPU's capability, so that a seed fixes the result."""
+    if CPU_CAPABILITY not in TRANSFORM_COSTS:
+        return False
+    map_cost, kernel_cost = TRANSFORM_COSTS[CPU_CAPABILITY]
+    num_imgs, in_channels, height, width = feat_shape
+    num_tiles = count_tiles(num_imgs, height, width)
+    channel_pairs = in_channels * out_channels
+    per_tile = PRODUCT_COST * channel_pairs + map_cost * (in_channels + out_channels)
+    winograd = POSITIONS * (num_tiles * per_tile + kernel_cost * channel_pairs)
+    direct = num_imgs * height * width * 9 * channel_pairs
+    return winograd < direct
+
+
+class FastConv2d(nn.Conv2d):
+    """``nn.Conv2d``, with its arguments and its results, in the memory layout that it gives."""
+
+    def _conv_forward(self, feat: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self._misses_onednn(feat):
+            # A dilation changes nothing in a 1x1 convolution, but for the kernel that torch picks.
+            return F.conv2d(feat, weight, bias, dilation=2)
+        if not self._takes_winograd(feat):
+            return super()._conv_forward(feat, weight, bias)
+        output = winograd_conv2d(feat, weight, bias)
+        if feat.is_contiguous() and weight.is_contiguous():
+            return output.contiguous()
         return output
 
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        feat, weight = ctx.saved_tensors
-        for_feat, for_weight, for_bias = ctx.needs_input_grad
-        grad_weight = _weight_grad(feat, grad_output) if for_weight else None
-        grad_feat = F.conv_transpose2d(grad_output, weight, padding=1) if for_feat else None
-        grad_bias = grad_output.sum((0, 2, 3)) if for_bias else None
-        return grad_feat, grad_weight, grad_bias
+    @property
+    def is_same_size_3x3(self) -> bool:
+        return (
+            self.kernel_size == (3, 3)
+            and self.stride == self.padding == self.dilation == (1, 1)
+            and self.groups == 1
+            and self.padding_mode == "zeros"
+        )
 
+    def _misses_onednn(self, feat: Tensor) -> bool:
+        """On one thread torch gives a 1x1 convolution to MKL, which may leave AVX-512 unused."""
+        return (
+            self.kernel_size == self.stride == (1, 1)
+            and self.padding == (0, 0)
+            and self.groups == 1
+            and CPU_CAPABILITY == "AVX512"
+            and runs_eagerly_on_cpu(feat)
+            and torch.get_num_threads() == 1
+        )
 
-class SameSizeConv(nn.Conv2d):
-    """Takes ``nn.Conv2d``'s arguments, which must keep the map's size."""
-
-    def forward(self, feat: Tensor) -> Tensor:
-        is_slow = SLOW_WEIGHT_GRADIENT and feat.is_cpu and self.in_channels >= MIN_CHANNELS
-        if is_slow and self.kernel_size == (3, 3) and torch.is_grad_enabled():
-            return _Conv3x3.apply(feat, self.weight, self.bias)
-        return super().forward(feat)
+    def _takes_winograd(self, feat: Tensor) -> bool:
+        return (
+            self.is_same_size_3x3
+            and runs_eagerly_on_cpu(feat)
+            and feat.shape[1] == self.in_channels
+            and torch.backends.mkldnn.is_available()
+            and torch.backends.mkldnn.enabled
+            and winograd_is_faster(feat.shape, self.out_channels)
+        )

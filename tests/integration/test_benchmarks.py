@@ -17,6 +17,7 @@ QUICK_ROWS = {
     "functions": "Soft-NMS, G = 10, C = 1",
     "assigner": "1 box",
     "dense": "FCOS: decoding, NMS; 574 boxes",
+    "whole": "ATSS, ResNet-18, 64 channels; 2 x 480 x 640: prediction",
     "corner": "Targets for 100 boxes",
     "wide": "CentripetalNet: predict; 1 x 63 x 63, G = 1, C = 1",
     "commands": "mmdet-ext --help",

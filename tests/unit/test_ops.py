@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mmdet.registry import MODELS
 from torch.testing import assert_close
 
-from mmdet_ext.ops import CrossStarDeformConv, conv
+from mmdet_ext.ops import CrossStarDeformConv
 from mmdet_ext.ops.cells import all_cell_inds
 from mmdet_ext.ops.corner_pool import MAX_CUMMAX_VALUES, corner_pool
 from mmdet_ext.ops.deform import deform_conv_at
@@ -98,19 +98,3 @@ def test_corner_pooling_equals_mmcvs_among_ties_too(device, way, height, width, 
     gradient = torch.randn_like(maps)
     assert torch.equal(ours, stock)
     assert_close(*(torch.autograd.grad(out, maps, gradient) for out in (ours, stock)))
-
-
-@pytest.mark.parametrize("size", [(4, 6), (1, 3), (3, 1)])
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("frozen", ["nothing", "maps", "weight"])
-def test_our_backward_pass_gives_the_usual_gradients(monkeypatch, bias, frozen, size):
-    layer = conv.SameSizeConv(conv.MIN_CHANNELS, 5, 3, padding=1, bias=bias)
-    maps = torch.randn(2, conv.MIN_CHANNELS, *size).contiguous(memory_format=torch.channels_last)
-    maps.requires_grad_(frozen != "maps"), layer.weight.requires_grad_(frozen != "weight")
-    leaves, results = [t for t in (maps, *layer.parameters()) if t.requires_grad], []
-    for slow in (True, False):
-        monkeypatch.setattr(conv, "SLOW_WEIGHT_GRADIENT", slow)
-        output = layer(maps)
-        assert ("_Conv3x3" in output.grad_fn.name()) == slow
-        results.append(torch.autograd.grad(output.square().sum(), leaves))
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

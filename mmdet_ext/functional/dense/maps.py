@@ -1,9 +1,18 @@
 """Reading a head's outputs, one map (B, A * C, H, W) for each level, at priors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+
+class LazyOutput(ABC):
+    """Stands in for one of a head's outputs, and computes it only where ``read_priors`` reads."""
+
+    @abstractmethod
+    def at(self, img_inds: Tensor, prior_inds: Tensor) -> Tensor:
+        """The predictions (M, C) of M priors."""
 
 
 def flatten_level(level: Tensor, num_channels: int) -> Tensor:
@@ -30,7 +39,10 @@ def locate_priors(prior_inds: Tensor, num_base_priors: int) -> tuple[Tensor, Ten
 
 
 def read_priors(
-    levels: Sequence[Tensor], num_base_priors: int, img_inds: Tensor, prior_inds: Tensor
+    levels: Sequence[Tensor] | LazyOutput,
+    num_base_priors: int,
+    img_inds: Tensor,
+    prior_inds: Tensor,
 ) -> Tensor:
     """The predictions of M priors.
 
@@ -43,6 +55,8 @@ def read_priors(
     Returns:
         (M, C), in fp32.
     """
+    if isinstance(levels, LazyOutput):
+        return levels.at(img_inds, prior_inds).float()
     if num_base_priors == 1:
         return _concat_cells(levels)[img_inds, :, prior_inds].float()
     base_inds, cell_inds = locate_priors(prior_inds, num_base_priors)

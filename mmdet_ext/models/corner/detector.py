@@ -16,9 +16,9 @@ from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.masks import mask_targets, paste_masks, sample_rois
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner.head import CentripetalHead
+from mmdet_ext.models.fast_layers import set_fast_layers
 from mmdet_ext.models.geometry import ImageGeometry
 from mmdet_ext.models.unpack import as_bboxes
-from mmdet_ext.ops.conv import SLOW_WEIGHT_GRADIENT
 from mmdet_ext.registry import replaces_stock
 
 Config = Mapping[str, Any]
@@ -40,6 +40,7 @@ class CornerNet(stock.CornerNet):
         data_preprocessor: As in stock.
         init_cfg: As in stock.
         mask_head: The config of an ``FCNMaskHead``. It needs our ``CentripetalHead``.
+        fast_layers: On a CPU, use Winograd's convolution, folded norms and channels-last maps.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class CornerNet(stock.CornerNet):
         init_cfg: Config | list[Config] | None = None,
         *,
         mask_head: Config | None = None,
+        fast_layers: bool = True,
     ) -> None:
         super().__init__(
             backbone=backbone,
@@ -66,6 +68,8 @@ class CornerNet(stock.CornerNet):
         self.mask_head: Any = MODELS.build(mask_head) if mask_head else None
         if self.mask_head is not None:
             self._check_mask_head()
+        self.fast_layers = fast_layers
+        set_fast_layers(self, fast_layers)
 
     def _check_mask_head(self) -> None:
         if not isinstance(self.bbox_head, CentripetalHead):
@@ -86,11 +90,10 @@ class CornerNet(stock.CornerNet):
             batch_inputs: (B, 3, H, W).
 
         Returns:
-            Their maps. These are channels-last where that is faster and every layer takes it.
+            Their maps. These are channels-last if every layer is known to take that.
         """
-        is_slower = self.training and SLOW_WEIGHT_GRADIENT and batch_inputs.is_cpu
         has_our_head = isinstance(self.bbox_head, CentripetalHead)
-        if has_our_head and not is_slower and suits_channels_last(self):
+        if self.fast_layers and has_our_head and suits_channels_last(self):
             # The layout carries through the backbone.
             batch_inputs = batch_inputs.contiguous(memory_format=torch.channels_last)
         return super().extract_feat(batch_inputs)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mmdet_ext.functional.corner.keypoints import BR, CT, TL
 from mmdet_ext.ops.branch import Branch
-from mmdet_ext.ops.conv import SameSizeConv
+from mmdet_ext.ops.conv import FastConv2d
 from mmdet_ext.ops.corner_pool import center_pool, corner_pool
 
 # By stock's names without their prefix: "pool" for the head's tl_pool[level], and so on.
@@ -34,7 +34,7 @@ class KeypointPool(nn.Module):
                 outputs,
                 kernel_size,
                 padding=kernel_size // 2,
-                conv_cfg=dict(type=SameSizeConv),
+                conv_cfg=dict(type=FastConv2d),
                 norm_cfg=norm_cfg,
                 act_cfg=dict(type="ReLU") if relu else None,
             )

@@ -1,17 +1,24 @@
 """RetinaNet's head: stock's layers and arguments, with our loss and prediction."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mmdet.models import dense_heads as stock
 from mmdet.models.task_modules import DistancePointBBoxCoder
+from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS
+from mmdet.structures import SampleList
 from mmdet.utils import ConfigType, InstanceList, MultiConfig, OptConfigType, OptInstanceList
 from torch import Tensor
 
 from mmdet_ext.functional.dense.selection import SpatialScaleSelection
+from mmdet_ext.models.dense.box_tower import LazyBoxTower
 from mmdet_ext.models.dense.core import DenseCore
 from mmdet_ext.models.dense.losses import cls_loss, positives_loss, sampler_avg_factor
+from mmdet_ext.models.overrides import is_plain_layer, overridden_method
 from mmdet_ext.registry import replaces_stock
+
+SEE_THE_OUTPUTS = ("forward", "forward_single", "loss_by_feat", "predict_by_feat")
 
 
 @replaces_stock(MODELS)
@@ -88,6 +95,52 @@ class RetinaHead(DenseCore, stock.RetinaHead):
         if isinstance(self.assigner, SpatialScaleSelection):
             choices.append("SpatialScaleAssigner")
         return choices
+
+    def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, list[Tensor]]:
+        """``forward``, then ``loss_by_feat``. On a CPU the box tower runs only round the positives.
+
+        Args:
+            x: The features (B, in_channels, H, W) of each level.
+            batch_data_samples: Each image's ground truth and shapes.
+
+        Returns:
+            As ``loss_by_feat``.
+        """
+        gt_instances, gt_instances_ignore, img_metas = unpack_gt_instances(batch_data_samples)
+        cls_scores, bbox_preds = self(x) if self.uncovered() else self._forward_lazily(x)
+        return self.loss_by_feat(
+            cls_scores, bbox_preds, gt_instances, img_metas, gt_instances_ignore
+        )
+
+    def predict(
+        self, x: Sequence[Tensor], batch_data_samples: SampleList, rescale: bool = False
+    ) -> InstanceList:
+        """``forward``, then ``predict_by_feat``. On a CPU the box tower runs only round candidates.
+
+        Args:
+            x: The features (B, in_channels, H, W) of each level.
+            batch_data_samples: Each image's shapes.
+            rescale: Give boxes in the original image, and not in the input.
+
+        Returns:
+            As ``predict_by_feat``.
+        """
+        img_metas = [sample.metainfo for sample in batch_data_samples]
+        outputs = self(x) if self.uncovered_in_prediction() else self._forward_lazily(x)
+        return self.predict_by_feat(*outputs, batch_img_metas=img_metas, rescale=rescale)
+
+    def _forward_lazily(self, x: Sequence[Tensor]) -> tuple[list[Tensor], Any]:
+        """As ``forward``, but with a ``LazyBoxTower`` for the box maps if nobody else sees them."""
+        is_private = type(self) is RetinaHead and is_plain_layer(self)
+        is_private = is_private and not overridden_method(self, RetinaHead, SEE_THE_OUTPUTS)
+        if not (is_private and LazyBoxTower.covers(self.reg_convs, self.retina_reg, x)):
+            return self(x)
+        cls_scores = []
+        for cls_feat in x:
+            for cls_conv in self.cls_convs:
+                cls_feat = cls_conv(cls_feat)
+            cls_scores.append(self.retina_cls(cls_feat))
+        return cls_scores, LazyBoxTower(self.reg_convs, self.retina_reg, x, self.num_base_priors)
 
     def loss_by_feat(
         self,
