@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from mmcv.ops import DeformConv2d
@@ -85,16 +86,13 @@ def step(scenes: list[Scene], changes: dict, device: str, *, train: bool, head_a
     else:
         inputs = torch.randn(len(scenes), 3, height, width, device=device)
     works = [partial(train_step if train else predict, model, inputs, samples) for model in models]
-    flops = []
-
-    def count(model: nn.Module, work: Work) -> None:
-        flops.append(count_flops(model, work))
-
-    warm_ups = [partial(count, model, work) for model, work in zip(models, works, strict=True)]
-    is_slow = train and height > 255  # stock takes most of a minute
+    with patch("mmdet_ext.ops.conv.winograd_is_faster", return_value=False):  # as on a GPU
+        our_flops = count_flops(models[0], works[0])
+    stock_flops = []  # counted while it warms up, since stock takes most of a minute
+    warm_ups = [works[0], lambda: stock_flops.append(count_flops(models[1], works[1]))]
+    is_slow = train and height > 255
     row = compare(works, device, 1 if is_slow else 3, warm_ups)
-    our_flops, stock_flops = flops
-    return row | {"Times less arithmetic": stock_flops / our_flops}
+    return row | {"Times less arithmetic": stock_flops[0] / our_flops}
 
 
 def targets(scenes: list[Scene], num_gts: int, device: str) -> dict:

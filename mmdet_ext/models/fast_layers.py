@@ -19,6 +19,7 @@ FAST_TYPES: dict[type, type] = {
     resnet.Bottleneck: folding.FoldedBottleneck,
     resnext.Bottleneck: folding.FoldedResNeXtBottleneck,
     resnet.ResNet: folding.FoldedResNet,
+    resnext.ResNeXt: folding.FoldedResNeXt,
 }
 STOCK_TYPES = {fast: stock for stock, fast in FAST_TYPES.items()}
 

@@ -108,3 +108,7 @@ class FoldedResNet(resnet.ResNet):
             if index in self.out_indices:
                 outs.append(x)
         return tuple(outs)
+
+
+class FoldedResNeXt(FoldedResNet, resnext.ResNeXt):
+    pass

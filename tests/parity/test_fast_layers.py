@@ -163,7 +163,7 @@ def test_a_short_training_follows_stocks_curve():
     inputs, samples = batch()
     curves = []
     for model in twins("retina", **BACKBONES["resnet18"]):
-        optimizer = torch.optim.SGD(model.train().parameters(), lr=0.005, momentum=0.9)
+        optimizer = torch.optim.SGD(model.train().parameters(), lr=0.03, momentum=0.9)
         curves.append([])
         for _ in range(10):
             optimizer.zero_grad()
