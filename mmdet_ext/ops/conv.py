@@ -84,6 +84,6 @@ class FastConv2d(nn.Conv2d):
             and runs_eagerly_on_cpu(feat)
             and feat.shape[1] == self.in_channels
             and torch.backends.mkldnn.is_available()
-            and torch.backends.mkldnn.enabled
+            and bool(torch.backends.mkldnn.enabled)
             and winograd_is_faster(feat.shape, self.out_channels)
         )

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from mmdet_ext.ops.tiling import PATCH, TILE, Band, Squares, cut_into_bands
 
@@ -144,8 +145,8 @@ class _WinogradConv(torch.autograd.Function):
         grad_bias = grad_rows.sum(0) if for_bias else None
         if torch.is_grad_enabled():  # a second derivative is wanted, which torch's kernels have
             return (
-                torch.nn.grad.conv2d_input(feat.shape, weight, grad_output, padding=1),
-                torch.nn.grad.conv2d_weight(feat, weight.shape, grad_output, padding=1),
+                conv2d_input(feat.shape, weight, grad_output, padding=1),
+                conv2d_weight(feat, weight.shape, grad_output, padding=1),
                 grad_bias,
             )
 

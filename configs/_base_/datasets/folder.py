@@ -1,5 +1,5 @@
-# A COCO, VOC or YOLO folder. A config that inherits this sets the source, the classes and the
-# pipelines.
+# A COCO, VOC, YOLO or labelme folder. A config that inherits this sets the source, the classes and
+# the pipelines.
 train_dataloader = dict(
     batch_size=4,
     num_workers=0,

@@ -38,8 +38,11 @@ class LazyBoxTower(LazyOutput):
 
         On a GPU, finding the cells would make the host wait at every layer of every level.
         """
-        blocks_are_plain = all(_is_conv_and_relu(block) for block in reg_convs)
-        return runs_eagerly_on_cpu(feats[0]) and blocks_are_plain and _is_plain_conv(retina_reg)
+        return (
+            runs_eagerly_on_cpu(feats[0])
+            and all(_is_conv_and_relu(block) for block in reg_convs)
+            and _is_plain_conv(retina_reg)
+        )
 
     def at(self, img_inds: Tensor, prior_inds: Tensor) -> Tensor:
         base_inds, cell_inds = locate_priors(prior_inds, self.num_base_priors)

@@ -106,8 +106,10 @@ class RetinaHead(DenseCore, stock.RetinaHead):
         Returns:
             As ``loss_by_feat``.
         """
+        if not self._can_be_lazy(x) or self.uncovered():
+            return super().loss(x, batch_data_samples)
+        cls_scores, bbox_preds = self._forward_lazily(x)
         gt_instances, gt_instances_ignore, img_metas = unpack_gt_instances(batch_data_samples)
-        cls_scores, bbox_preds = self(x) if self.uncovered() else self._forward_lazily(x)
         return self.loss_by_feat(
             cls_scores, bbox_preds, gt_instances, img_metas, gt_instances_ignore
         )
@@ -125,16 +127,25 @@ class RetinaHead(DenseCore, stock.RetinaHead):
         Returns:
             As ``predict_by_feat``.
         """
+        if not self._can_be_lazy(x) or self.uncovered_in_prediction():
+            return super().predict(x, batch_data_samples, rescale)
+        cls_scores, bbox_preds = self._forward_lazily(x)
         img_metas = [sample.metainfo for sample in batch_data_samples]
-        outputs = self(x) if self.uncovered_in_prediction() else self._forward_lazily(x)
-        return self.predict_by_feat(*outputs, batch_img_metas=img_metas, rescale=rescale)
+        return self.predict_by_feat(
+            cls_scores, bbox_preds, batch_img_metas=img_metas, rescale=rescale
+        )
+
+    def _can_be_lazy(self, x: Sequence[Tensor]) -> bool:
+        """Whether the box tower is plain, and no subclass, hook or patch would miss its maps."""
+        return (
+            LazyBoxTower.covers(self.reg_convs, self.retina_reg, x)
+            and type(self) is RetinaHead
+            and is_plain_layer(self)
+            and not overridden_method(self, RetinaHead, SEE_THE_OUTPUTS)
+        )
 
     def _forward_lazily(self, x: Sequence[Tensor]) -> tuple[list[Tensor], Any]:
-        """As ``forward``, but with a ``LazyBoxTower`` for the box maps if nobody else sees them."""
-        is_private = type(self) is RetinaHead and is_plain_layer(self)
-        is_private = is_private and not overridden_method(self, RetinaHead, SEE_THE_OUTPUTS)
-        if not (is_private and LazyBoxTower.covers(self.reg_convs, self.retina_reg, x)):
-            return self(x)
+        """As ``forward``, but with a ``LazyBoxTower`` in place of the box maps."""
         cls_scores = []
         for cls_feat in x:
             for cls_conv in self.cls_convs:
