@@ -11,6 +11,8 @@ import cv2
 import numpy as np
 import torch
 from mmcv.transforms import Compose, LoadAnnotations, LoadImageFromFile
+from mmdet.structures import SampleList
+from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
 
 from mmdet_ext.data.images import decode_image
@@ -19,6 +21,7 @@ from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.corner.settings import DecodeConfig
 from mmdet_ext.models.dense.core import DenseCore
 from mmdet_ext.predict.images import read_bgr
+from mmdet_ext.predict.quick_batch import can_batch_quickly, quick_batch
 
 SCORE_MARGIN = 1e-4  # a head keeps scores above its threshold, and we keep the threshold's own too
 
@@ -29,7 +32,7 @@ class WholeImages:
     def __init__(self, trained: TrainedModel) -> None:
         self.model: Any = trained.model
         self.input_size = trained.input_size
-        self.loader, *steps = Compose(trained.test_pipeline).transforms
+        self.loader, *steps, self.pack = Compose(trained.test_pipeline).transforms
         self.steps = Compose([step for step in steps if not isinstance(step, LoadAnnotations)])
         self._lock = threading.Lock()  # a call sets the head's threshold
 
@@ -42,8 +45,8 @@ class WholeImages:
         decode_image(path)  # says why a file cannot be read, where a loader would raise anything
         return loader(dict(img_path=path))["img"]
 
-    def prepare(self, pixels: np.ndarray) -> dict[str, Any]:
-        """An image after the test pipeline: its ``inputs`` and its ``data_samples``."""
+    def transform(self, pixels: np.ndarray) -> dict[str, Any]:
+        """What the test pipeline makes of an image, before its last step packs that."""
         img_h, img_w = ori_shape = pixels.shape[:2]
         # Resizing would leave no row of a very thin image, so that is first stretched.
         min_side = math.ceil(max(ori_shape) / self.input_size[0]) if self.input_size else 1
@@ -53,34 +56,35 @@ class WholeImages:
         if getattr(self.loader, "to_float32", False):
             pixels = pixels.astype(np.float32)
         shapes = dict(img_shape=pixels.shape[:2], ori_shape=ori_shape)
-        packed = self.steps(dict(img=pixels, img_path=None, img_id=0, **shapes))
+        results = self.steps(dict(img=pixels, img_path=None, img_id=0, **shapes))
         if is_thin:
-            sample = packed["data_samples"]
-            x_scale, y_scale = sample.scale_factor
-            x_scale *= pixels.shape[1] / img_w
-            y_scale *= pixels.shape[0] / img_h
-            sample.set_metainfo(dict(scale_factor=(x_scale, y_scale)))
-        return packed
+            x_scale, y_scale = results["scale_factor"]
+            stretched_h, stretched_w = pixels.shape[:2]
+            results["scale_factor"] = (x_scale * stretched_w / img_w, y_scale * stretched_h / img_h)
+        return results
 
     @torch.no_grad()
     def __call__(self, images: Sequence[np.ndarray], score: float) -> list[InstanceData]:
         """Each image's detections of at least ``score``, in its own pixels."""
-        packed = [self.prepare(pixels) for pixels in images]
+        transformed = [self.transform(pixels) for pixels in images]
         # Padding would let an image's neighbors in the batch change its result.
         inds_by_shape = defaultdict(list)
-        for ind, one in enumerate(packed):
-            inds_by_shape[one["inputs"].shape].append(ind)
+        for ind, results in enumerate(transformed):
+            inds_by_shape[results["img"].shape].append(ind)
         found = {}
         for inds in inds_by_shape.values():
-            batch = dict(
-                inputs=[packed[ind]["inputs"] for ind in inds],
-                data_samples=[packed[ind]["data_samples"] for ind in inds],
-            )
             with self._lock, _head_threshold(self.model, score - SCORE_MARGIN):
-                samples = self.model.test_step(batch)
+                samples = self._predict([transformed[ind] for ind in inds])
             for ind, sample in zip(inds, samples, strict=True):
                 found[ind] = at_least(sample.pred_instances, score)
         return [found[ind] for ind in range(len(images))]
+
+    def _predict(self, transformed: list[dict[str, Any]]) -> SampleList:
+        model = self.model
+        if can_batch_quickly(model, self.pack, transformed[0]["img"]):
+            batch, samples = quick_batch(transformed, self.pack, model.data_preprocessor)
+            return model(batch, samples, mode="predict")
+        return model.test_step(pseudo_collate([self.pack(results) for results in transformed]))
 
 
 def at_least(instances: InstanceData, score: float) -> InstanceData:
@@ -102,11 +106,10 @@ def _head_threshold(model: Any, score_thr: float) -> Iterator[None]:
     if not isinstance(head, DenseCore | CentripetalHead) or not head.test_cfg:
         yield
         return
-    test_cfg = head.test_cfg
     default_thr = DecodeConfig.score_thr if isinstance(head, CentripetalHead) else 0
-    head.test_cfg = test_cfg.copy()
-    head.test_cfg["score_thr"] = max(test_cfg.get("score_thr", default_thr), score_thr)
+    own_thr = head.test_cfg.get("score_thr", default_thr)
+    head.test_cfg["score_thr"] = max(own_thr, score_thr)
     try:
         yield
     finally:
-        head.test_cfg = test_cfg
+        head.test_cfg["score_thr"] = own_thr

@@ -13,8 +13,10 @@ import pytest
 import supervision
 import torch
 from mmdet.apis import inference_detector
+from mmdet.models import DetDataPreprocessor
 from mmdet.structures import DetDataSample
 from mmengine import Config
+from mmengine.dataset import pseudo_collate
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from torchvision.ops import box_iou
@@ -22,6 +24,7 @@ from torchvision.ops import box_iou
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.source import read_source
 from mmdet_ext.predict import Detector
+from mmdet_ext.predict.quick_batch import quick_batch
 from mmdet_ext.predict.training_size import TrainingSize
 from mmdet_ext.predict.video import VideoReader, VideoWriter
 from mmdet_ext.predict.whole import WholeImages
@@ -88,6 +91,24 @@ def test_every_kind_of_source_gives_mmdets_detections(model):
         assert isinstance(sample, DetDataSample) and sample.ori_shape == (128, 128)
         assert_same_detections(sample.pred_instances, everything[:3])
     assert_same_detections(next(detector(pixels)).found, everything)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        dict(),
+        dict(mean=[1, 20, 90], std=[30, 50, 70], bgr_to_rgb=True, pad_size_divisor=32, pad_value=3),
+        dict(mean=[100], std=[50], pad_size_divisor=7),
+    ],
+)
+def test_the_quick_batch_equals_mmdets(settings):
+    whole_images = stored("atss").whole_images
+    preprocessor = DetDataPreprocessor(**settings)
+    transformed = [whole_images.transform(pixels[:70]) for pixels in val_images()[:2]]
+    batch, samples = quick_batch(transformed, whole_images.pack, preprocessor)
+    expected = preprocessor(pseudo_collate([whole_images.pack(one) for one in transformed]))
+    assert torch.equal(batch, expected["inputs"])
+    assert [one.metainfo for one in samples] == [one.metainfo for one in expected["data_samples"]]
 
 
 def test_several_sources_give_a_list_in_their_order():

@@ -69,20 +69,20 @@ class ResizedOnnx:
     """Takes what the test pipeline gives. Rescaling, the threshold and soft-NMS stay outside."""
 
     def __init__(self, detector: Detector, score: float) -> None:
-        self.prepare = detector.whole_images.prepare
+        self.whole_images = detector.whole_images
         self.graph = graph = graph_of(detector.model)
         self.pending_nms = None if graph.suppresses else graph.nms.get("type", "NMS")
-        packed = self.prepare(np.zeros(TRACED_SHAPE, np.uint8))
+        packed = self._packed(np.zeros(TRACED_SHAPE, np.uint8))
         self.model = trace(graph, self._inputs(packed), height_axis=1)
         nms = None if graph.suppresses else dict(graph.nms, max_per_img=graph.max_per_img)
-        pipeline = [repr(step) for step in detector.whole_images.steps.transforms[:-1]]
+        pipeline = [repr(step) for step in detector.whole_images.steps.transforms]
         metadata = _metadata(detector, score) | dict(nms=nms, pipeline=pipeline)
         describe(self.model, RESIZED_USAGE, metadata)
         self._session = Session(self.model)
 
     def __call__(self, pixels: np.ndarray) -> Detections:
         graph = self.graph
-        packed = self.prepare(pixels)
+        packed = self._packed(pixels)
         dets = self._session(self._inputs(packed))
 
         image = packed["inputs"]
@@ -100,6 +100,9 @@ class ResizedOnnx:
 
     def to_bytes(self) -> bytes:
         return self.model.SerializeToString()
+
+    def _packed(self, pixels: np.ndarray) -> dict[str, Any]:
+        return self.whole_images.pack(self.whole_images.transform(pixels))
 
     @staticmethod
     def _inputs(packed: dict[str, Any]) -> dict[str, Tensor]:

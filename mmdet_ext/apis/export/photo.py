@@ -19,7 +19,7 @@ class PhotoGraph(nn.Module):
 
     Args:
         graph: Gives the candidates.
-        transforms: Those of the test pipeline, after its loader.
+        transforms: Those of the test pipeline, between loading and packing.
     """
 
     def __init__(self, graph: Graph, transforms: Sequence[Any]) -> None:

@@ -25,8 +25,8 @@ class Prepared(NamedTuple):
 
 
 def prepare(photo: Tensor, transforms: Sequence[Any]) -> Prepared:
-    """What the transforms after the loader make of a photo (H, W, 3) of uint8."""
-    steps = [step for step in transforms if type(step) is not stock.PackDetInputs]
+    """What the transforms between loading and packing make of a photo (H, W, 3) of uint8."""
+    steps = list(transforms)
     if steps and type(steps[0]) in (stock.Resize, mmcv.transforms.Resize):
         prepared = _resized(photo, steps.pop(0))
     else:
