@@ -63,10 +63,13 @@ class WholeImages:
             results["scale_factor"] = (x_scale * stretched_w / img_w, y_scale * stretched_h / img_h)
         return results
 
-    @torch.no_grad()
     def __call__(self, images: Sequence[np.ndarray], score: float) -> list[InstanceData]:
         """Each image's detections of at least ``score``, in its own pixels."""
-        transformed = [self.transform(pixels) for pixels in images]
+        return self.detect([self.transform(pixels) for pixels in images], score)
+
+    @torch.no_grad()
+    def detect(self, transformed: Sequence[dict[str, Any]], score: float) -> list[InstanceData]:
+        """The same, from what ``transform`` gives."""
         # Padding would let an image's neighbors in the batch change its result.
         inds_by_shape = defaultdict(list)
         for ind, results in enumerate(transformed):
@@ -77,7 +80,7 @@ class WholeImages:
                 samples = self._predict([transformed[ind] for ind in inds])
             for ind, sample in zip(inds, samples, strict=True):
                 found[ind] = at_least(sample.pred_instances, score)
-        return [found[ind] for ind in range(len(images))]
+        return [found[ind] for ind in range(len(transformed))]
 
     def _predict(self, transformed: list[dict[str, Any]]) -> SampleList:
         model = self.model

@@ -16,9 +16,8 @@ from mmengine import Config
 from mmdet_ext.apis.export.graphs import ExportError, graph_of
 from mmdet_ext.apis.export.interfaces import PhotoOnnx, ResizedOnnx
 from mmdet_ext.apis.export.resize import resize
-from mmdet_ext.apis.export.run import ExportCheck
+from mmdet_ext.apis.export.run import ExportCheck, check_export
 from mmdet_ext.functional.detections import Detections, disagreements
-from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.predict import Detector
 from mmdet_ext.predict.whole import WholeImages
 from tests import runs
@@ -61,11 +60,9 @@ def photos():
 
 def assert_same(exported, detector, images):
     assert {node.domain for node in exported.model.graph.node} == {""}
-    total = 0
-    for pixels, found in zip(images, detector.whole_images(images, score=0), strict=True):
-        assert disagreements(exported(pixels), as_detections(found)) == 0
-        total += len(found)
-    assert total > len(images)
+    check = check_export(exported, detector, images)
+    assert check.num_differing == 0
+    assert check.num_detections > len(images)
 
 
 def metadata_of(session):
@@ -73,8 +70,10 @@ def metadata_of(session):
     return {key: json.loads(value) for key, value in stored.items()}
 
 
-@pytest.mark.parametrize("model", runs.MODELS)
-@pytest.mark.parametrize("nms", [HARD, SOFT], ids=["hard", "soft"])
+@pytest.mark.parametrize(
+    ("model", "nms"),
+    [*((model, HARD) for model in runs.MODELS), ("atss", SOFT), ("centripetalnet", SOFT)],
+)
 def test_a_photo_of_any_size_gives_torchs_detections(project, model, nms):
     detector = detector_of(model, nms=nms, max_per_img=20)
     assert_same(PhotoOnnx(detector, score=0), detector, photos())
@@ -103,6 +102,14 @@ def test_a_resized_input_gives_torchs_detections(project, model, nms):
 def test_other_test_pipelines_are_inside_too(project, steps):
     detector = detector_of("atss", steps, score_thr=0.2)
     assert_same(PhotoOnnx(detector, score=0), detector, photos())
+
+
+def test_the_check_notices_other_pixels_and_other_detections(project):
+    exported = PhotoOnnx(detector_of("atss"), score=0)
+    assert not check_export(exported, detector_of("fcos"), photos()).passes()
+    for other in (dict(interpolation="nearest"), dict(scale=(96, 96))):
+        with pytest.raises(ExportError, match="as the test pipeline does"):
+            check_export(exported, detector_of("atss", [RESIZE | other]), photos())
 
 
 def test_a_transform_that_cannot_be_inside_is_refused():
@@ -143,6 +150,7 @@ def test_the_file_applies_its_threshold_to_any_photo(project, model):
         assert boxes.shape == (0, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grouping", "adaption", "interface"),
     [

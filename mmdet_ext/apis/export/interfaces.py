@@ -4,7 +4,7 @@ Each is traced when it is made. Calling it gives an image's detections on ONNX R
 ``Detector`` would with a score of 0, and ``to_bytes`` gives the file.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -38,6 +38,11 @@ RESIZED_USAGE = (
 )
 
 
+class OnnxResult(NamedTuple):
+    detections: Detections  # in the photo's pixels
+    network_input: Tensor  # (3, H, W), before it is normalized
+
+
 class PhotoOnnx:
     """Takes a photo of any size, and gives final boxes in its pixels."""
 
@@ -46,17 +51,20 @@ class PhotoOnnx:
     def __init__(self, detector: Detector, score: float) -> None:
         self.score = score
         graph = PhotoGraph(graph_of(detector.model), detector.whole_images.steps.transforms)
-        # The threshold is an input until the file is written, so that the check compares more.
-        self.model = trace(graph, self._inputs(np.zeros(TRACED_SHAPE, np.uint8)), height_axis=0)
+        # For the check, the threshold is an input, and the resized image an output, until the end.
+        inputs = self._inputs(np.zeros(TRACED_SHAPE, np.uint8))
+        self.model = trace(graph, inputs, height_axis=0, extra_output="network_input")
         describe(self.model, PHOTO_USAGE, _metadata(detector, score) | dict(nms=None))
         self._session = Session(self.model)
 
-    def __call__(self, pixels: np.ndarray) -> Detections:
-        return self._session(self._inputs(pixels))
+    def __call__(self, pixels: np.ndarray) -> OnnxResult:
+        *dets, network_input = self._session(self._inputs(pixels))
+        return OnnxResult(Detections._make(dets), network_input)
 
     def to_bytes(self) -> bytes:
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
+        del model.graph.output[-1]
         fix_input(model, "score_threshold", np.array(self.score, np.float32))
         return model.SerializeToString()
 
@@ -80,10 +88,10 @@ class ResizedOnnx:
         describe(self.model, RESIZED_USAGE, metadata)
         self._session = Session(self.model)
 
-    def __call__(self, pixels: np.ndarray) -> Detections:
+    def __call__(self, pixels: np.ndarray) -> OnnxResult:
         graph = self.graph
         packed = self._packed(pixels)
-        dets = self._session(self._inputs(packed))
+        dets = Detections._make(self._session(self._inputs(packed)))
 
         image = packed["inputs"]
         img_meta = dict(packed["data_samples"].metainfo, batch_input_shape=image.shape[1:])
@@ -96,7 +104,7 @@ class ResizedOnnx:
             found = dense.post_process(
                 dets, img_meta, cfg, clip_border=False, rescale=True, with_nms=with_nms
             )
-        return as_detections(found)
+        return OnnxResult(as_detections(found), image)
 
     def to_bytes(self) -> bytes:
         return self.model.SerializeToString()

@@ -13,8 +13,6 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from mmdet_ext.functional.detections import Detections
-
 OPSET = 17
 OUTPUTS = {
     "boxes": "float32 (found, 4): x1, y1, x2, y2",
@@ -26,10 +24,19 @@ OUTPUTS = {
 torch.onnx.register_custom_op_symbolic("aten::sinh", lambda graph, x: graph.op("Sinh", x), OPSET)
 
 
-def trace(graph: nn.Module, inputs: Mapping[str, Tensor], height_axis: int) -> onnx.ModelProto:
+def trace(
+    graph: nn.Module,
+    inputs: Mapping[str, Tensor],
+    height_axis: int,
+    extra_output: str | None = None,
+) -> onnx.ModelProto:
     """Trace a graph whose input ``image`` may have any height, and any width on the next axis."""
     dynamic_axes = {name: {0: "found"} for name in OUTPUTS}
     dynamic_axes["image"] = {height_axis: "height", height_axis + 1: "width"}
+    output_names = list(OUTPUTS)
+    if extra_output is not None:  # an image (3, H, W)
+        output_names.append(extra_output)
+        dynamic_axes[extra_output] = {1: "input_height", 2: "input_width"}
     # The tracer is the one exporter that every supported torch has.
     has_dynamo = "dynamo" in inspect.signature(torch.onnx.export).parameters
     use_tracer: dict[str, Any] = dict(dynamo=False) if has_dynamo else {}
@@ -41,14 +48,14 @@ def trace(graph: nn.Module, inputs: Mapping[str, Tensor], height_axis: int) -> o
             tuple(inputs.values()),
             file,
             input_names=list(inputs),
-            output_names=list(OUTPUTS),
+            output_names=output_names,
             dynamic_axes=dynamic_axes,
             opset_version=OPSET,
             **use_tracer,
         )
     model = onnx.load_from_string(file.getvalue())
     for output in model.graph.output:
-        output.doc_string = OUTPUTS[output.name]
+        output.doc_string = OUTPUTS.get(output.name, "")
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 4  # which the tracer loses
     return model
 
@@ -77,7 +84,6 @@ class Session:
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
 
-    def __call__(self, inputs: Mapping[str, Tensor]) -> Detections:
+    def __call__(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         arrays = {name: value.numpy() for name, value in inputs.items()}
-        outputs = self._session.run(list(OUTPUTS), arrays)
-        return Detections._make(torch.from_numpy(output) for output in outputs)
+        return [torch.from_numpy(output) for output in self._session.run(None, arrays)]

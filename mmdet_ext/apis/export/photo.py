@@ -35,7 +35,10 @@ class PhotoGraph(nn.Module):
         self._soft_nms_scores = torch.jit.script(_soft_nms_scores)
 
     def forward(self, photo: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
-        """From pixels (H, W, 3) of uint8 to ``Detections`` in those pixels, best first."""
+        """From pixels (H, W, 3) of uint8 to ``Detections`` in those pixels, best first.
+
+        After them comes the image (3, h, w) that the network was given, for the check.
+        """
         graph = self.graph
         prepared = prepare(photo, self.transforms)
         dets = graph.candidates(prepared.image, prepared.border, prepared.scale_factor)
@@ -52,7 +55,8 @@ class PhotoGraph(nn.Module):
         if graph.clips_after_nms:
             img_size = spatial_size(photo[..., 0])
             dets = dets._replace(bboxes=clip_bboxes(dets.bboxes, img_size.repeat(2)))
-        return tuple(dets.select((dets.scores >= score_thr) & (dets.scores > graph.min_score)))
+        dets = dets.select((dets.scores >= score_thr) & (dets.scores > graph.min_score))
+        return *dets, prepared.image
 
     def _num_allowed(self, dets: Detections) -> Tensor:
         num_dets = torch.as_tensor(dets.scores.size(0))

@@ -46,7 +46,8 @@ def _resized(photo: Tensor, step: Any) -> Prepared:
         )
     old_size = spatial_size(photo[..., 0]).double()
     if step.keep_ratio:
-        factor = (max(step.scale) / old_size.max()).minimum(min(step.scale) / old_size.min())
+        limits = old_size.new_tensor([max(step.scale), min(step.scale)])
+        factor = (limits / torch.stack([old_size.max(), old_size.min()])).amin(0, keepdim=True)
         size = (old_size * factor + 0.5).floor().clamp_min(1)
     else:
         size = old_size.new_tensor(step.scale)

@@ -50,15 +50,20 @@ def _first(taps: Taps, count: Tensor) -> Taps:
     return Taps(taps.inds[:, :count], taps.weights[:, :count])
 
 
+def _ratio(new: Tensor, old: Tensor) -> Tensor:
+    """(1,) in float64. The exporter would compute with a tensor of no axes in float32."""
+    return new.view(1).double() / old.view(1).double()
+
+
 def _between_centers(old: Tensor, new: Tensor) -> Tensor:
     """Where each new pixel's center lies among the centers of the old ones."""
-    step = 1 / (new.double() / old.double())
+    step = 1 / _ratio(new, old)
     return ((torch.arange(new).double() + 0.5) * step - 0.5).float()
 
 
 def _between_edges(old: Tensor, new: Tensor) -> Tensor:
     """The old pixel in which each new one starts, plus the share of it that lies in the next."""
-    scale = new.double() / old.double()
+    scale = _ratio(new, old)
     starts = torch.arange(new).double()
     inds = (starts * (1 / scale)).floor()
     shares = (starts + 1 - (inds + 1) * scale).float().clamp_min(0)
@@ -74,9 +79,9 @@ def _linear_taps(old: Tensor, positions: Tensor) -> Taps:
 
 def _area_taps(old: Tensor, new: Tensor) -> Taps:
     """Each old pixel weighs as much as a new one covers of it."""
-    step = old.double() / new.double()
+    step = 1 / _ratio(new, old)
     starts = torch.arange(new).double() * step
-    inds = starts.floor() + torch.arange(step.ceil().long() + 1).double()[:, None]
+    inds = starts.floor() + torch.arange(step.ceil().long()[0] + 1).double()[:, None]
     covered = ((inds + 1).minimum(starts + step) - inds.maximum(starts)).clamp_min(0)
     return Taps(inds.long().minimum(old - 1), (covered / step).float())
 
@@ -94,9 +99,10 @@ def _resize_linear(image: Tensor, rows: Taps, columns: Taps) -> Tensor:
 
 
 def _resize_area(image: Tensor, rows: Taps, columns: Taps) -> Tensor:
-    down = (image[rows.inds].float() * rows.weights[..., None, None]).sum(0)
-    by_column = down.permute(1, 2, 0)  # (W, 3, height)
-    across = (by_column[columns.inds] * columns.weights[..., None, None]).sum(0)
+    """Across and then down, as OpenCV adds them up, since that decides how a half is rounded."""
+    by_column = image[rows.inds].permute(2, 0, 3, 1)  # (W, K, 3, height)
+    across = (by_column[columns.inds].float() * columns.weights[..., None, None, None]).sum(0)
+    means = (across.permute(1, 2, 3, 0) * rows.weights[:, None, :, None]).sum(0)
     # OpenCV rounds a half up where it halves both sides, and else to the even number.
     is_halved = (rows.weights[0, 0] == 0.5) & (columns.weights[0, 0] == 0.5)
-    return torch.where(is_halved, (across + 0.5).floor(), across.round()).permute(1, 2, 0)
+    return torch.where(is_halved, (means + 0.5).floor(), means.round())

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mmdet_ext.apis.configs import val_images
 from mmdet_ext.apis.export.graph import ExportError
 from mmdet_ext.apis.export.interfaces import PhotoOnnx, ResizedOnnx
+from mmdet_ext.apis.export.pipeline import WAY_OUT
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.shapes import write_shapes
 from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE, disagreements
@@ -22,6 +24,7 @@ from mmdet_ext.predict.images import read_bgr
 
 NUM_VAL_IMAGES = 20
 NUM_GENERATED_IMAGES = 5
+SAME_LEVELS = 1  # of 255, in a resized image
 TOLERATED_SHARE = 0.02  # of the detections: rounding tips some over a threshold or a limit
 
 
@@ -93,7 +96,7 @@ def export_run(
         detector.model.mask_head = None
     interface = ResizedOnnx if resized_input else PhotoOnnx
     exported = interface(detector, detector.score_threshold if score is None else score)
-    check = _check(exported, detector, map(read_bgr, files) if files else _generated_images())
+    check = check_export(exported, detector, map(read_bgr, files) if files else _generated_images())
     if not check.passes():
         raise ExportError(f"Nothing was written: ONNX Runtime disagrees. {check.describe()}")
     return Export(
@@ -118,20 +121,27 @@ def _generated_images() -> list[np.ndarray]:
         return [read_bgr(file) for file in image_files(folder)]
 
 
-def _check(
+def check_export(
     exported: PhotoOnnx | ResizedOnnx, detector: Detector, images: Iterable[np.ndarray]
 ) -> ExportCheck:
+    """Compare the file's resizing with the pipeline's, and then its detections with torch's.
+
+    Both networks get the file's pixels: builds of OpenCV round some halves differently, and a
+    level in a few pixels moves a box by more than a fault in the graph might.
+    """
     num_detections = 0
     num_differing = 0
     onnx_seconds = []
     torch_seconds = []
     for pixels in images:
         start = time.perf_counter()
-        onnx_dets = exported(pixels)
+        onnx_dets, network_input = exported(pixels)
         onnx_seconds.append(time.perf_counter() - start)
 
         start = time.perf_counter()
-        (found,) = detector.whole_images([pixels], score=0)
+        transformed = detector.whole_images.transform(pixels)
+        transformed["img"] = _checked_input(network_input, transformed["img"])
+        (found,) = detector.whole_images.detect([transformed], score=0)
         torch_seconds.append(time.perf_counter() - start)
 
         num_detections += max(len(onnx_dets.scores), len(found))
@@ -143,3 +153,14 @@ def _check(
         onnx_seconds=statistics.median(onnx_seconds),
         torch_seconds=statistics.median(torch_seconds),
     )
+
+
+def _checked_input(network_input: Tensor, expected: np.ndarray) -> np.ndarray:
+    """The file's pixels (3, H, W) in the form of the pipeline's, if they are as good as equal."""
+    pixels = network_input.permute(1, 2, 0).numpy()
+    if pixels.shape != expected.shape or np.abs(pixels - expected).max() > SAME_LEVELS:
+        raise ExportError(
+            "Nothing was written: the file would not prepare a photo as the test pipeline does. "
+            + WAY_OUT
+        )
+    return np.ascontiguousarray(pixels, expected.dtype)
