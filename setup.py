@@ -35,6 +35,7 @@ setup(
         "stack": [
             "torch>=2.1",
             "torchvision>=0.16",
+            "timm>=1.0.9",  # the backbones of `mmdet-ext train`; here, since it needs torch
             "mmdet==3.3.0",
             "mmengine>=0.10.7,<0.11",
             "openmim>=0.3.9",

@@ -76,7 +76,7 @@ def register() -> None:
     from mmengine.logging import print_log
 
     from mmdet_ext import models  # noqa: F401
-    from mmdet_ext.data import dataset, transforms  # noqa: F401
+    from mmdet_ext.data import dataset, sampler, transforms  # noqa: F401
     from mmdet_ext.engine import checkpoints
     from mmdet_ext.evaluation import metric  # noqa: F401
     from mmdet_ext.registry import REPLACED, share_with_other_scopes

@@ -12,6 +12,7 @@ PACKAGES = ("mmdet_ext", "torch", "torchvision", "mmengine", "mmcv", "mmdet", "o
 FAULT_IF_MISSING = {
     "mim": "`mim train` is missing. Run: pip install openmim 'opendatalab<0.0.10'",
     "pkg_resources": "mim and mmdet:: bases need pkg_resources. Run: pip install 'setuptools<81'",
+    "timm": "`mmdet-ext train` needs timm for its backbones. Run: pip install timm",
 }
 
 

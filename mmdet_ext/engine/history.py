@@ -12,3 +12,24 @@ class History(msgspec.Struct):
 
     losses: list[dict[str, float]] = []  # by training step
     evaluations: list[dict[str, float]] = []  # by epoch
+
+    @property
+    def main_metric(self) -> str:
+        """The key of the AP that counts: that of masks if they were evaluated."""
+        return "coco/segm_mAP" if "coco/segm_mAP" in self.evaluations[0] else "coco/bbox_mAP"
+
+    def best(self) -> dict:
+        """The evaluation with the highest AP."""
+        return max(self.evaluations, key=lambda record: record[self.main_metric])
+
+    def was_still_rising(self) -> bool:
+        """Whether the last AP is clearly above all those before the last part of the run."""
+        if not self.evaluations:
+            return False
+        last = self.evaluations[-1]
+        earlier_aps = [
+            record[self.main_metric]
+            for record in self.evaluations
+            if record["step"] <= (1 - LAST_PART) * last["step"]
+        ]
+        return bool(earlier_aps) and last[self.main_metric] >= max(earlier_aps) + RISING_AP

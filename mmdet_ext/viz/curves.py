@@ -1,45 +1,69 @@
 """A run's losses and AP."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+BARS_HEIGHT = 0.8  # of a class's bars together, in rows
+MAX_CHART_INCHES = 300  # matplotlib refuses a picture that is much taller
 
 
 def draw_curves(losses: Sequence[Mapping], evaluations: Sequence[Mapping]) -> Figure:
-    """From mmengine's records: those of training steps, and those of evaluations."""
+    """Plot the losses against the step, and the AP against the epoch.
+
+    Args:
+        losses: mmengine's records of training steps.
+        evaluations: Its records of evaluations.
+
+    Returns:
+        A figure with the two charts side by side.
+    """
     figure = Figure(figsize=(11, 4), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    for axes, records, marker, suffixes in (
-        (left, losses, "", None),
-        (right, evaluations, "o", ("_mAP", "_mAP_50")),
-    ):
-        for name in records[0] if records else ():
-            if name.endswith(suffixes) if suffixes else "loss" in name:
-                points = (
-                    [record["step"] for record in records],
-                    [record[name] for record in records],
-                )
-                axes.plot(*points, marker=marker, label=name.removeprefix("coco/"))
-        if records:
-            axes.legend()
-        axes.grid(alpha=0.3)
-    left.set(title="Training loss", xlabel="Step", yscale="log")
-    right.set(title="AP on val", xlabel="Epoch", ylim=(0, 1))
+    loss_axes, ap_axes = figure.subplots(1, 2)
+    _plot_records(loss_axes, losses, lambda key: "loss" in key, marker="")
+    loss_axes.set(title="Training loss", xlabel="Step", yscale="log")
+    _plot_records(ap_axes, evaluations, lambda key: key.endswith(("_mAP", "_mAP_50")), marker="o")
+    ap_axes.set(title="AP on val", xlabel="Epoch", ylim=(0, 1))
     return figure
 
 
-def draw_class_ap(classes: Sequence[str], columns: Mapping[str, Sequence[float]]) -> Figure:
-    """Bars of each kind of AP. A class that val lacks has a negative one, and gets no bar."""
-    figure = Figure(figsize=(7, 1.4 + min(0.35 * len(classes), 300)), layout="constrained")
-    axes, rows, height = figure.subplots(), np.arange(len(classes)), 0.8 / len(columns)
-    for index, (title, values) in enumerate(columns.items()):
-        bars = axes.barh(
-            rows - 0.4 + (index + 0.5) * height, np.clip(values, 0, 1), height, label=title
-        )
-        axes.bar_label(bars, [f" {value:.3f}" if value >= 0 else " not in val" for value in values])
+def draw_class_ap(classes: Sequence[str], class_aps: Mapping[str, Sequence[float]]) -> Figure:
+    """Draw each class's AP as a bar.
+
+    Args:
+        classes: The names.
+        class_aps: For each title, such as "Box AP", the AP of each class. A class that val lacks
+            has a negative one, and gets no bar.
+
+    Returns:
+        The figure.
+    """
+    inches = 1.4 + min(0.35 * len(classes), MAX_CHART_INCHES)
+    figure = Figure(figsize=(7, inches), layout="constrained")
+    axes = figure.subplots()
+    rows = np.arange(len(classes))
+    bar_height = BARS_HEIGHT / len(class_aps)
+    for index, (title, aps) in enumerate(class_aps.items()):
+        centers = rows - BARS_HEIGHT / 2 + (index + 0.5) * bar_height
+        bars = axes.barh(centers, np.clip(aps, 0, 1), bar_height, label=title)
+        axes.bar_label(bars, [f" {ap:.3f}" if ap >= 0 else " not in val" for ap in aps])
     axes.set_yticks(rows, classes, parse_math=False)
     axes.set(xlim=(0, 1), title="AP by class at the best epoch")
     axes.invert_yaxis()
     axes.legend(loc="lower right")
     return figure
+
+
+def _plot_records(
+    axes: Axes, records: Sequence[Mapping], is_shown: Callable[[str], bool], marker: str
+) -> None:
+    axes.grid(alpha=0.3)
+    if not records:
+        return
+    steps = [record["step"] for record in records]
+    for key in filter(is_shown, records[0]):
+        values = [record[key] for record in records]
+        axes.plot(steps, values, marker=marker, label=key.removeprefix("coco/"))
+    axes.legend()

@@ -75,6 +75,8 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         grouping: How corners find each other; see ``grouping.py``.
         adaption: How the grouping's features are sampled; see ``adaption.py``.
         ignore_crowds: Whether background in an ignore region is left out of the loss.
+        softmax_weight: If above 0, the weight of a cross-entropy among the classes at each true
+            corner. With it, similar classes are told apart in fewer steps.
     """
 
     def __init__(
@@ -101,6 +103,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         grouping: Config = dict(type=CentripetalGrouping),
         adaption: Config = dict(type=CrossStarAdaption),
         ignore_crowds: bool = False,
+        softmax_weight: float = 0.0,
     ) -> None:
         if centripetal_shift_channels != 2 or guiding_shift_channels != 2:
             raise ValueError(
@@ -114,6 +117,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         self.grouping: Grouping = TASK_UTILS.build(grouping)
         self.adaption: Adaption = TASK_UTILS.build(adaption)
         self.ignore_crowds = ignore_crowds
+        self.softmax_weight = softmax_weight
         self.keypoint_kinds = (TL, BR, CT) if self.grouping.uses_centers else CORNERS
         super().__init__(
             num_classes=num_classes,

@@ -1,0 +1,108 @@
+"""The AP and the time of `mmdet-ext train` on the sample data, from start to exit."""
+
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from mmengine import Config
+
+from benchmarks.measure import BIN
+from benchmarks.report import ROOT, Rows, run_table
+from mmdet_ext.data.source import read_source
+from mmdet_ext.engine.run_files import run_history
+from mmdet_ext.predict import Detector
+
+# The data set and the options of each row.
+COMMANDS = (
+    "bccd",
+    "signs",
+    "aquarium",
+    "nuclei --masks",
+    "bccd --model centripetalnet",
+    "signs --model centripetalnet",
+    "bccd --model fcos",
+    "bccd --model retinanet",
+    "aquarium --minutes 60",
+)
+# The recipe of the shipped small configs, which is the baseline: each set's input and epochs.
+RESNET18_RUNS = {"bccd": ((320, 240), 8), "signs": ((320, 320), 3), "aquarium": ((339, 254), 4)}
+NUM_PREDICTIONS = 20
+
+
+def train(arguments: Sequence[str | Path], folder: Path, data: Path, device: str) -> dict:
+    """Run the command in a folder, and read its figures from the run that it leaves."""
+    command = [BIN / "mmdet-ext", "train", *arguments]
+    env = dict(os.environ, CUDA_VISIBLE_DEVICES="") if device == "cpu" else None
+    start = time.perf_counter()
+    cpu_start = _child_cpu_seconds()
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    print(done.stdout[done.stdout.index("Training in") :].split("\n\n")[0])  # AP against epochs
+    times = {
+        "Minutes": (time.perf_counter() - start) / 60,
+        "Core minutes": (_child_cpu_seconds() - cpu_start) / 60,
+    }
+    (run,) = folder.glob("runs/*")
+    history = run_history(run)
+    best = history.best()
+    aps = {"AP": 100 * best[history.main_metric], "AP50": 100 * best[f"{history.main_metric}_50"]}
+    return aps | times | {"ms an image": _prediction_ms(run, data, device)}
+
+
+def default_recipe(command: str, data: Path, device: str) -> dict:
+    name, *options = command.split()
+    with tempfile.TemporaryDirectory() as folder:
+        return train([data / name, *options], Path(folder), data / name, device)
+
+
+def resnet18_recipe(name: str, data: Path, device: str) -> dict:
+    """``atss_r18_fpn_bccd.py``, on another data set."""
+    scale, epochs = RESNET18_RUNS[name]
+    source = str(data / name)
+    classes = read_source(source).classes
+    config = Config.fromfile(ROOT / "configs/atss/atss_r18_fpn_bccd.py")
+    config.model.bbox_head.num_classes = len(classes)
+    config.train_cfg.update(max_epochs=epochs, val_interval=epochs)
+    for loader in (config.train_dataloader, config.val_dataloader, config.test_dataloader):
+        loader.dataset.update(source=source, metainfo=dict(classes=classes))
+        next(step for step in loader.dataset.pipeline if step.type == "Resize").scale = scale
+    config.val_evaluator.source = source
+    with tempfile.TemporaryDirectory() as folder:
+        config.dump(f"{folder}/resnet18.py")
+        return train(["resnet18.py"], Path(folder), data / name, device)
+
+
+def _child_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _prediction_ms(run: Path, data: Path, device: str) -> float:
+    """The median time from an image's file to its detections."""
+    detector = Detector(run, device=device)
+    seconds = []
+    for image in read_source(str(data)).splits["val"].images[:NUM_PREDICTIONS]:
+        start = time.perf_counter()
+        next(detector(image.path))
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
+
+
+def rows(data: Path, device: str) -> Rows:
+    data = data.resolve()
+    for name in RESNET18_RUNS:
+        yield f"{name}, ResNet-18 recipe", partial(resnet18_recipe, name, data, device)
+    for command in COMMANDS:
+        yield command, partial(default_recipe, command, data, device)
+
+
+if __name__ == "__main__":
+    run_table("accuracy", rows)

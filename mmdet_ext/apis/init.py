@@ -1,0 +1,205 @@
+"""Writing the config of a run on a user's data."""
+
+import math
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import Config
+
+import mmdet_ext
+from mmdet_ext.apis.pace import measure_pace
+from mmdet_ext.apis.plan import NUM_EVALUATIONS, Options, Plan, make_plan
+from mmdet_ext.data.checks import unsafe_text
+from mmdet_ext.data.source import Source, refuse
+from mmdet_ext.errors import UserError
+from mmdet_ext.models.timm_backbone import TimmBackbone
+
+BACKBONE_STRIDES = (4, 8, 16, 32)
+NUM_CHECKPOINTS = 12  # in a run; the last three are kept
+MIN_STEPS = 40  # a budget must hold more than the warm-up
+
+TEMPLATE = """\
+# Written by `mmdet-ext init`. `mim train mmdet` runs it, from any folder.
+_base_ = {base!r}  # the rest of the settings; keep the two files together
+
+source = {source!r}
+classes = {classes!r}
+image_size = {plan.image_size}  # the longer side of an image in the input
+channels = {channels}
+
+model = dict(
+    data_preprocessor=dict(mean={mean}, std={std}),
+    backbone=dict(model_name={plan.backbone!r}, out_strides={out_strides}),
+{neck_and_head}
+)
+
+pack = dict(type="PackDetInputs")
+crop = dict(
+    type="RandomObjectCrop",
+    image_size=image_size,
+    crop_size={plan.crop_size},
+    class_counts={class_counts},
+    flip_prob={flip_prob},  # 0 is better if one class is the mirror image of another
+    mosaic_prob={mosaic_prob},
+    with_mask={masks},
+)
+train_pipeline = [dict(type="LoadCachedImage", image_size=image_size), crop, pack]
+resize = dict(
+    type="Resize", scale=(image_size, image_size), keep_ratio=True, interpolation={interpolation!r}
+)
+test_pipeline = [dict(type="LoadImageFromFile"), resize, dict(type="LoadAnnotations"), pack]
+
+files = dict(source=source, seed={seed}, metainfo=dict(classes=classes))
+train_dataloader = dict(
+    batch_size={plan.batch_size},
+    num_workers={num_workers},
+    persistent_workers={persistent_workers},
+    sampler=dict(epoch_size={plan.epoch_size}),
+    dataset=dict(**files, pipeline=train_pipeline),
+)
+val_dataloader = dict(dataset=dict(**files, pipeline=test_pipeline))
+val_evaluator = dict(source=source, seed={seed}, metric={metrics!r})
+test_dataloader, test_evaluator = val_dataloader, val_evaluator
+
+train_cfg = dict(max_epochs={plan.epochs}, val_interval={val_interval})
+default_hooks = dict(checkpoint=dict(interval={save_interval}, save_best="coco/{metrics[0]}_mAP"))
+randomness = dict(seed={seed})
+"""
+DENSE_PARTS = """\
+    neck=dict(in_channels={in_channels}, out_channels=channels, num_outs={num_levels}),
+    bbox_head=dict(
+        num_classes=len(classes),
+        in_channels=channels,
+        feat_channels=channels,
+        {levels},
+    ),
+    test_cfg=dict(nms_pre={num_candidates}, max_per_img={max_per_img}),"""
+CORNER_PARTS = """\
+    neck=dict(in_channels={in_channels}, out_channels=channels),
+    bbox_head=dict(
+        num_classes=len(classes),
+        in_channels=channels,
+        feat_channels=channels,
+        pool_channels=channels // 2,
+    ),
+    test_cfg=dict(
+        corner_topk={max_per_img}, max_pairs={num_candidates}, max_per_img={max_per_img}
+    ),"""
+MASK_PARTS = """
+    mask_head=dict(
+        type="FCNMaskHead", in_channels=channels, conv_out_channels=16, num_classes=len(classes)
+    ),
+    train_cfg=dict(mask_regions=8),"""
+
+
+def config_stem(data: str | Path, plan: Plan, masks: bool) -> str:
+    """A name for the config of this data and model, such as ``bccd_atss``."""
+    data_name = re.sub(r"[^\w-]+", "_", _absolute(data).stem)
+    return f"{data_name}_{plan.model}_mask" if masks else f"{data_name}_{plan.model}"
+
+
+def plan_run(data: str | Path, source: Source, options: Options) -> Plan:
+    """Choose the settings for this machine. With ``options.minutes``, a few steps are timed.
+
+    Args:
+        data: The data's folder or file.
+        source: What ``read_source(data, options.seed)`` gives, once it has passed its checks.
+        options: The user's choices.
+
+    Returns:
+        The plan to give to ``write_config``.
+    """
+    plan = make_plan(source, options, gpu=torch.cuda.is_available())
+    if options.minutes is None:
+        return plan
+    with tempfile.TemporaryDirectory() as folder:
+        trial = write_config(Path(folder, "trial.py"), data, source, options, plan)
+        pace = measure_pace(Config.fromfile(trial))
+    num_val_imgs = NUM_EVALUATIONS * len(source.splits["val"].images)
+    num_steps = pace.steps_within(60 * options.minutes, num_val_imgs)
+    if num_steps < MIN_STEPS:
+        least = math.ceil(pace.seconds(MIN_STEPS, num_val_imgs) / 6) / 10
+        raise UserError(
+            f"--minutes {options.minutes:g} is too short: the shortest run on this data takes "
+            f"about {least:g} minutes here."
+        )
+    return plan.with_steps(num_steps)
+
+
+def write_config(
+    path: Path, data: str | Path, source: Source, options: Options, plan: Plan
+) -> Path:
+    """Write a config, and beside it ``NAME_base.py`` with the settings that suit any data.
+
+    That base is a copy, so that the config means the same whichever mmdet_ext is installed.
+
+    Args:
+        path: The config's file.
+        data, source, options: As in ``plan_run``.
+        plan: Its result.
+
+    Returns:
+        ``path``.
+    """
+    refuse(unsafe_text(str(path.resolve().parent), [str(path.resolve().parent)]))
+    base_path = path.with_name(f"{path.stem}_base.py")
+    # On a CPU the model needs every core.
+    num_workers = min(4, os.cpu_count() or 1) if torch.cuda.is_available() else 0
+    text = TEMPLATE.format(
+        base=base_path.name,
+        source=str(_absolute(data)),
+        classes=source.classes,
+        plan=plan,
+        class_counts=source.splits["train"].class_counts().tolist(),
+        flip_prob=0.5 if plan.flips else 0.0,
+        mosaic_prob=0.5 if plan.mosaics else 0.0,
+        interpolation="area" if plan.shrinks_images else "bilinear",
+        masks=options.masks,
+        seed=options.seed,
+        num_workers=num_workers,
+        persistent_workers=num_workers > 0,  # which keeps their caches
+        metrics=["segm", "bbox"] if options.masks else ["bbox"],
+        val_interval=math.ceil(plan.epochs / NUM_EVALUATIONS),
+        save_interval=math.ceil(plan.epochs / NUM_CHECKPOINTS),
+        **_model_fields(plan, options.masks),
+    )
+    base = Config.fromfile(mmdet_ext.config_path(f"{plan.model}/_{plan.model}_timm.py"))
+    Config(base.to_dict()).dump(str(base_path))
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def _model_fields(plan: Plan, masks: bool) -> Mapping[str, Any]:
+    """The template's fields that describe the model."""
+    out_strides = [stride for stride in BACKBONE_STRIDES if stride >= plan.strides[0]]
+    backbone = TimmBackbone(plan.backbone, out_strides)
+    backbone.require_any_input_size()
+    if plan.model == "centripetalnet":
+        template = CORNER_PARTS + MASK_PARTS if masks else CORNER_PARTS
+    else:
+        template = DENSE_PARTS
+    levels = f"strides={list(plan.strides)}"
+    neck_and_head = template.format(
+        in_channels=backbone.out_channels,
+        num_levels=len(plan.strides),
+        levels=levels if plan.model == "fcos" else f"anchor_generator=dict({levels})",
+        max_per_img=plan.max_per_img,
+        num_candidates=10 * plan.max_per_img,
+    )
+    mean, std = backbone.normalization()
+    return dict(
+        channels=plan.channels,
+        mean=mean,
+        std=std,
+        out_strides=out_strides,
+        neck_and_head=neck_and_head,
+    )
+
+
+def _absolute(data: str | Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(data)))
