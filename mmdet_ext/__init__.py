@@ -10,11 +10,14 @@ from mmdet_ext.stack import require_stack
 
 if TYPE_CHECKING:
     from mmdet_ext.apis.evaluate import evaluate as evaluate
+    from mmdet_ext.apis.train import train as train
     from mmdet_ext.predict import Detector as Detector
 
 __version__ = "0.1.0"
 
-LAZY_NAMES = dict(evaluate="mmdet_ext.apis.evaluate", Detector="mmdet_ext.predict")
+LAZY_NAMES = dict(
+    train="mmdet_ext.apis.train", evaluate="mmdet_ext.apis.evaluate", Detector="mmdet_ext.predict"
+)
 
 
 def config_path(name: str) -> str:

@@ -22,6 +22,7 @@ from mmdet_ext.evaluation.report import Evaluation, summarize
 from mmdet_ext.evaluation.truth import ImageTruth, truth_by_image
 from mmdet_ext.new_names import new_folder
 from mmdet_ext.predict import Detector
+from mmdet_ext.predict.tiled import NO_TILES
 from mmdet_ext.viz.detections import draw_detections, save_picture
 from mmdet_ext.viz.evaluation import draw_confusion, draw_errors, draw_pr_curves
 from mmdet_ext.whole_files import write_json
@@ -54,7 +55,7 @@ def evaluate(
     run = Path(run)
     detector = Detector(run, device=device)
     images = choose_split(run, detector.trained.config, data, split)
-    scored = ScoredSplit(detector, images, track)
+    scored = ScoredSplit(detector, images, track, tile=NO_TILES if data is None else None)
     name = run.resolve().name if run.is_dir() else run.stem
     evaluation = scored.evaluation
     kept = kept_split_of(run)
@@ -71,21 +72,29 @@ def evaluate(
 
 
 class ScoredSplit:
-    """A detector's matches on the images of a split, and their ``evaluation``."""
+    """A detector's matches on the images of a split, and their ``evaluation``.
 
-    def __init__(self, detector: Detector, split: Split, track: Track | None = None) -> None:
+    ``tile`` is that of ``Detector.predict``. By default images are predicted whole, as in training.
+    """
+
+    def __init__(
+        self,
+        detector: Detector,
+        split: Split,
+        track: Track | None = None,
+        tile: int | None = NO_TILES,
+    ) -> None:
         self.detector = detector
         notes: list[str] = []
         split = _with_known_classes(split, detector.classes, notes)
         refuse(file_problems({"val": split}, images=True, masks=False, track=track))
-        with_masks = getattr(detector.model, "with_mask", False)
-        with_masks = with_masks or getattr(detector.model, "mask_head", None) is not None
+        with_masks = any(name.endswith("mask_head") for name, _ in detector.model.named_modules())
         if with_masks and checks.missing_masks(split):
             with_masks = False
             notes.append("Not every object has a mask, so only the boxes are evaluated.")
 
         self.truths = truth_by_image(split, range(len(detector.classes)))
-        self.matches, mask_matches = _match(detector, self.truths, with_masks, track)
+        self.matches, mask_matches = _match(detector, self.truths, with_masks, tile, track)
         default_score = detector.trained.score_threshold
         self.evaluation = replace(
             summarize(self.truths, self.matches, mask_matches, detector.classes, default_score),
@@ -110,13 +119,15 @@ class ScoredSplit:
             figure = draw_errors(image, errors, self.detector.classes)
             figure.savefig(folder / "worst" / f"{rank}_{Path(worst.path).stem[:100]}.jpg")
 
-    def save_model(self, path: Path, held_out: list[str]) -> None:
-        """Write the model file with the best threshold, or note why this model can have none."""
+    def save_model(self, path: Path, held_out: list[str]) -> bool:
+        """Write the model file with the best threshold, or note why not and return False."""
         trained = self.detector.trained._replace(score_threshold=self.evaluation.best.score)
         try:
             trained.save(path, held_out)
         except ModelFileError as error:
             self.evaluation.notes.append(str(error))
+            return False
+        return True
 
 
 def save_samples(
@@ -124,10 +135,10 @@ def save_samples(
 ) -> None:
     """Draw the detections of at least ``score`` on a split's first few images."""
     folder.mkdir(exist_ok=True)
-    for prediction in detector([str(image.path) for image in split.images[:NUM_SAMPLES]]):
-        image = mmcv.imread(prediction.path)
-        picture = draw_detections(image, prediction.found, detector.classes, score)
-        save_picture(picture, folder / f"{Path(str(prediction.path)).stem}{suffix}")
+    paths = [str(image.path) for image in split.images[:NUM_SAMPLES]]
+    for image, found in detector.stream(detector.load(paths), score, NO_TILES, batch_size=1):
+        picture = draw_detections(image.pixels, found, detector.classes)
+        save_picture(picture, folder / f"{Path(str(image.path)).stem}{suffix}")
 
 
 def _with_known_classes(split: Split, classes: list[str], notes: list[str]) -> Split:
@@ -147,17 +158,19 @@ def _with_known_classes(split: Split, classes: list[str], notes: list[str]) -> S
 
 
 def _match(
-    detector: Detector, truths: list[ImageTruth], with_masks: bool, track: Track | None
+    detector: Detector,
+    truths: list[ImageTruth],
+    with_masks: bool,
+    tile: int | None,
+    track: Track | None,
 ) -> tuple[list[Matches], list[Matches]]:
     """Predict each image, and match its detections by their boxes and perhaps by their masks."""
-    predictions = detector([str(truth.image.path) for truth in truths])
     bbox_matches = []
     mask_matches = []
-    tracked = track(predictions, len(truths), "Evaluating") if track else predictions
-    for img_ind, (truth, prediction) in enumerate(zip(truths, tracked, strict=True)):
-        if prediction.error is not None:
-            raise DataError(prediction.error)
-        bbox_matches.append(match_image(img_ind, truth, prediction.found, "bbox"))
+    tracked = track(truths, len(truths), "Evaluating") if track else truths
+    for img_ind, truth in enumerate(tracked):
+        (sample,) = detector.predict([str(truth.image.path)], score=0, tile=tile)
+        bbox_matches.append(match_image(img_ind, truth, sample.pred_instances, "bbox"))
         if with_masks:
-            mask_matches.append(match_image(img_ind, truth, prediction.found, "segm"))
+            mask_matches.append(match_image(img_ind, truth, sample.pred_instances, "segm"))
     return bbox_matches, mask_matches

@@ -10,7 +10,7 @@ from mmengine import Config
 from mmdet_ext.apis.run_data import folder_dataset, kept_split_of, read_split, require_same_draw
 from mmdet_ext.data.kept_split import image_digests, joined
 from mmdet_ext.data.records import DataError, Split
-from mmdet_ext.data.source import Source, read_source, refuse
+from mmdet_ext.data.source import read_source, refuse
 from mmdet_ext.engine.model_file import read_description
 from mmdet_ext.engine.trained_model import find_model_file
 
@@ -26,28 +26,26 @@ def choose_split(run: Path, config: Config, data: str | Path | None, name: str) 
         data: A folder or a file, as ``read_source`` takes them.
         name: ``train``, ``val``, ``test`` or ``all``.
     """
-    own_loader = config.get(f"{name}_dataloader") or config.get("val_dataloader")
-    if "val_dataloader" not in config and data is None:
+    if data is not None:
+        dataset = folder_dataset(config.val_dataloader) if config.get("val_dataloader") else None
+        return _split_of_folder(run, data, dataset.get("seed", 0) if dataset else 0, name, name)
+    if not config.get("val_dataloader"):
         raise DataError(f"{run} names no data. Give the folder to evaluate on, after it.")
-    own_dataset = folder_dataset(own_loader) if own_loader else None
-    if data is None and own_dataset is None:
-        return _split_of_config(config, name)
-    if data is None:
-        data = own_dataset.source
-        if not os.path.exists(data):
-            raise DataError(f"The data of {run} is no longer at {data}. Give its place, after it.")
-        if name in ("train", "val"):  # a config may validate on another split
-            name = own_dataset.split
 
-    source = read_source(data, own_dataset.get("seed", 0) if own_dataset else 0)
-    refuse(source.problems)
-    if name == ALL_IMAGES:
-        return replace(joined(list(source.splits.values())), origin=f"all the images of {data}")
-    if name not in source.splits:
-        raise DataError(f"{data} has the splits {list(source.splits)}, but no {name!r}.")
-    if source.made_split and name != "test":
-        return _side_of_made_split(run, source, name)
-    return source.splits[name]
+    loader = config.get(f"{name}_dataloader")
+    if name == "test" and loader and loader.dataset == config.val_dataloader.dataset:
+        loader = None  # it only stands in for a test split
+    dataset = folder_dataset(loader or config.val_dataloader)
+    if dataset is None:
+        if loader is None:
+            raise DataError(f"{config.filename} has no split {name!r}. Give the data's folder.")
+        return read_split(loader)
+    if not os.path.exists(dataset.source):
+        raise DataError(
+            f"The data of {run} is no longer at {dataset.source}. Give its place, after it."
+        )
+    name_in_data = dataset.split if loader else name
+    return _split_of_folder(run, dataset.source, dataset.get("seed", 0), name, name_in_data)
 
 
 def held_out_digests(run: Path) -> list[str] | None:
@@ -60,12 +58,21 @@ def held_out_digests(run: Path) -> list[str] | None:
     return kept.val if kept.made else []
 
 
-def _side_of_made_split(run: Path, source: Source, name: str) -> Split:
-    """Train or val of data that declares no val."""
+def _split_of_folder(run: Path, data: str | Path, seed: int, name: str, name_in_data: str) -> Split:
+    """The two names differ where a config validates on the data's test split, for example."""
+    source = read_source(data, seed)
+    refuse(source.problems)
+    if name == ALL_IMAGES:
+        return replace(joined(list(source.splits.values())), origin=f"all the images of {data}")
+    if name_in_data not in source.splits:
+        raise DataError(f"{data} has the splits {list(source.splits)}, but no {name_in_data!r}.")
+    if not source.made_split or "test" in (name, name_in_data):
+        return source.splits[name_in_data]
+
     held_out = held_out_digests(run)
     if held_out is None:
         require_same_draw(run, source)
-        return source.splits[name]
+        return source.splits[name_in_data]
     pooled = joined([source.splits["train"], source.splits["val"]])
     is_val = np.isin(image_digests(pooled), held_out)
     if not is_val.any():
@@ -73,11 +80,3 @@ def _side_of_made_split(run: Path, source: Source, name: str) -> Split:
     if name == "val":
         return replace(pooled.only_images(is_val), origin="the images that training held out")
     return replace(pooled.only_images(~is_val), origin="the images that were not held out")
-
-
-def _split_of_config(config: Config, name: str) -> Split:
-    """The data of a config on one of mmdet's own data sets."""
-    loader = config.get(f"{name}_dataloader")
-    if not loader or (name == "test" and loader.dataset == config.val_dataloader.dataset):
-        raise DataError(f"{config.filename} has no split {name!r}. Give the folder of the data.")
-    return read_split(loader)

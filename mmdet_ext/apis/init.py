@@ -4,20 +4,23 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from mmengine import Config
 
 import mmdet_ext
+from mmdet_ext.apis.fine_tune import model_for, options_for
 from mmdet_ext.apis.pace import measure_pace
 from mmdet_ext.apis.plan import NUM_EVALUATIONS, Options, Plan, make_plan
+from mmdet_ext.apis.reporter import Reporter
 from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.source import Source, refuse
+from mmdet_ext.engine.fine_tune_hook import start_from
+from mmdet_ext.engine.trained_model import TrainedModel
 from mmdet_ext.errors import UserError
 from mmdet_ext.models.timm_backbone import TimmBackbone
+from mmdet_ext.new_names import unused_name
 
 BACKBONE_STRIDES = (4, 8, 16, 32)
 NUM_CHECKPOINTS = 12  # in a run; the last three are kept
@@ -30,14 +33,7 @@ _base_ = {base!r}  # the rest of the settings; keep the two files together
 source = {source!r}
 classes = {classes!r}
 image_size = {plan.image_size}  # the longer side of an image in the input
-channels = {channels}
-
-model = dict(
-    data_preprocessor=dict(mean={mean}, std={std}),
-    backbone=dict(model_name={plan.backbone!r}, out_strides={out_strides}),
-{neck_and_head}
-)
-
+{model}
 pack = dict(type="PackDetInputs")
 crop = dict(
     type="RandomObjectCrop",
@@ -64,12 +60,26 @@ train_dataloader = dict(
 )
 val_dataloader = dict(dataset=dict(**files, pipeline=test_pipeline))
 val_evaluator = dict(source=source, seed={seed}, metric={metrics!r})
-test_dataloader, test_evaluator = val_dataloader, val_evaluator
+{test}
 
 train_cfg = dict(max_epochs={plan.epochs}, val_interval={val_interval})
 default_hooks = dict(checkpoint=dict(interval={save_interval}, save_best="coco/{metrics[0]}_mAP"))
 randomness = dict(seed={seed})
 """
+TEST_ON_VAL = "test_dataloader, test_evaluator = val_dataloader, val_evaluator"
+TEST_ON_TEST = """\
+test_dataloader = dict(dataset=dict(**files, split="test", pipeline=test_pipeline))
+test_evaluator = dict(**val_evaluator, split="test")"""
+NEW_MODEL = """\
+channels = {channels}
+
+model = dict(
+    data_preprocessor=dict(mean={mean}, std={std}),
+    backbone=dict(model_name={plan.backbone!r}, out_strides={out_strides}),
+{neck_and_head}
+)
+"""
+FINE_TUNED_MODEL = "# The model, and the weights that it starts from, are in the base.\n"
 DENSE_PARTS = """\
     neck=dict(in_channels={in_channels}, out_channels=channels, num_outs={num_levels}),
     bbox_head=dict(
@@ -78,7 +88,7 @@ DENSE_PARTS = """\
         feat_channels=channels,
         {levels},
     ),
-    test_cfg=dict(nms_pre={num_candidates}, max_per_img={max_per_img}),"""
+    test_cfg=dict({limits}),"""
 CORNER_PARTS = """\
     neck=dict(in_channels={in_channels}, out_channels=channels),
     bbox_head=dict(
@@ -87,14 +97,31 @@ CORNER_PARTS = """\
         feat_channels=channels,
         pool_channels=channels // 2,
     ),
-    test_cfg=dict(
-        corner_topk={max_per_img}, max_pairs={num_candidates}, max_per_img={max_per_img}
-    ),"""
+    test_cfg=dict({limits}),"""
 MASK_PARTS = """
     mask_head=dict(
         type="FCNMaskHead", in_channels=channels, conv_out_channels=16, num_classes=len(classes)
     ),
     train_cfg=dict(mask_regions=8),"""
+
+
+def init_config(
+    data: str | Path, options: Options, start: TrainedModel | None, reporter: Reporter
+) -> Path:
+    """Check the data, and write a config for it in the current folder, under a new name."""
+    source = reporter.check_data(str(data), options.masks, options.seed)
+    if start is not None:
+        options = options_for(start, options, source)
+    plan = plan_run(data, source, options, start)
+    stem = config_stem(data, plan, options.masks)
+    name = unused_name(stem, (".", ".py"), (".", "_base.py"), ("runs", ""))
+    config_file = write_config(Path(f"{name}.py"), data, source, options, plan, start)
+    model = f"{plan.model} on {plan.backbone}" if start is None else start.weights_file
+    reporter.say(
+        f"Wrote {config_file}: {model}, images at {plan.image_size} pixels, {plan.epochs} epochs "
+        f"of {plan.epoch_size:,} crops of {plan.crop_size} pixels."
+    )
+    return config_file
 
 
 def config_stem(data: str | Path, plan: Plan, masks: bool) -> str:
@@ -103,13 +130,16 @@ def config_stem(data: str | Path, plan: Plan, masks: bool) -> str:
     return f"{data_name}_{plan.model}_mask" if masks else f"{data_name}_{plan.model}"
 
 
-def plan_run(data: str | Path, source: Source, options: Options) -> Plan:
+def plan_run(
+    data: str | Path, source: Source, options: Options, start: TrainedModel | None = None
+) -> Plan:
     """Choose the settings for this machine. With ``options.minutes``, a few steps are timed.
 
     Args:
         data: The data's folder or file.
         source: What ``read_source(data, options.seed)`` gives, once it has passed its checks.
         options: The user's choices.
+        start: The model to fine-tune, if any.
 
     Returns:
         The plan to give to ``write_config``.
@@ -118,9 +148,9 @@ def plan_run(data: str | Path, source: Source, options: Options) -> Plan:
     if options.minutes is None:
         return plan
     with tempfile.TemporaryDirectory() as folder:
-        trial = write_config(Path(folder, "trial.py"), data, source, options, plan)
+        trial = write_config(Path(folder, "trial.py"), data, source, options, plan, start)
         pace = measure_pace(Config.fromfile(trial))
-    num_val_imgs = NUM_EVALUATIONS * len(source.splits["val"].images)
+    num_val_imgs = (NUM_EVALUATIONS + 1) * len(source.splits["val"].images)
     num_steps = pace.steps_within(60 * options.minutes, num_val_imgs)
     if num_steps < MIN_STEPS:
         least = math.ceil(pace.seconds(MIN_STEPS, num_val_imgs) / 6) / 10
@@ -132,7 +162,12 @@ def plan_run(data: str | Path, source: Source, options: Options) -> Plan:
 
 
 def write_config(
-    path: Path, data: str | Path, source: Source, options: Options, plan: Plan
+    path: Path,
+    data: str | Path,
+    source: Source,
+    options: Options,
+    plan: Plan,
+    start: TrainedModel | None = None,
 ) -> Path:
     """Write a config, and beside it ``NAME_base.py`` with the settings that suit any data.
 
@@ -140,7 +175,7 @@ def write_config(
 
     Args:
         path: The config's file.
-        data, source, options: As in ``plan_run``.
+        data, source, options, start: As in ``plan_run``.
         plan: Its result.
 
     Returns:
@@ -150,6 +185,7 @@ def write_config(
     base_path = path.with_name(f"{path.stem}_base.py")
     # On a CPU the model needs every core.
     num_workers = min(4, os.cpu_count() or 1) if torch.cuda.is_available() else 0
+    has_test = "test" in source.splits and not source.splits["test"].crowd.all()
     text = TEMPLATE.format(
         base=base_path.name,
         source=str(_absolute(data)),
@@ -166,16 +202,21 @@ def write_config(
         metrics=["segm", "bbox"] if options.masks else ["bbox"],
         val_interval=math.ceil(plan.epochs / NUM_EVALUATIONS),
         save_interval=math.ceil(plan.epochs / NUM_CHECKPOINTS),
-        **_model_fields(plan, options.masks),
+        model=_new_model(plan, options.masks) if start is None else FINE_TUNED_MODEL,
+        test=TEST_ON_TEST if has_test else TEST_ON_VAL,
     )
-    base = Config.fromfile(mmdet_ext.config_path(f"{plan.model}/_{plan.model}_timm.py"))
-    Config(base.to_dict()).dump(str(base_path))
+    shipped = Config.fromfile(mmdet_ext.config_path(f"{plan.model}/_{plan.model}_timm.py"))
+    base = Config(shipped.to_dict())
+    if start is not None:
+        base.model = model_for(start, len(source.classes), options.masks, plan)
+        start_from(base, start.weights_file)
+    base.dump(str(base_path))
     path.write_text(text, encoding="utf-8")
     return path
 
 
-def _model_fields(plan: Plan, masks: bool) -> Mapping[str, Any]:
-    """The template's fields that describe the model."""
+def _new_model(plan: Plan, masks: bool) -> str:
+    """The lines of the config that describe a model on a timm backbone."""
     out_strides = [stride for stride in BACKBONE_STRIDES if stride >= plan.strides[0]]
     backbone = TimmBackbone(plan.backbone, out_strides)
     backbone.require_any_input_size()
@@ -188,11 +229,11 @@ def _model_fields(plan: Plan, masks: bool) -> Mapping[str, Any]:
         in_channels=backbone.out_channels,
         num_levels=len(plan.strides),
         levels=levels if plan.model == "fcos" else f"anchor_generator=dict({levels})",
-        max_per_img=plan.max_per_img,
-        num_candidates=10 * plan.max_per_img,
+        limits=", ".join(f"{name}={limit}" for name, limit in plan.limits.items()),
     )
     mean, std = backbone.normalization()
-    return dict(
+    return NEW_MODEL.format(
+        plan=plan,
         channels=plan.channels,
         mean=mean,
         std=std,

@@ -115,6 +115,16 @@ class Plan:
     def num_steps(self) -> int:
         return self.epochs * math.ceil(self.epoch_size / self.batch_size)
 
+    @property
+    def limits(self) -> dict[str, int]:
+        """The entries of the model's ``test_cfg`` that make room for ``max_per_img`` detections."""
+        num_candidates = 10 * self.max_per_img
+        if self.model == "centripetalnet":
+            stages = dict(corner_topk=self.max_per_img, max_pairs=num_candidates)
+        else:
+            stages = dict(nms_pre=num_candidates)
+        return dict(**stages, max_per_img=self.max_per_img)
+
     def with_steps(self, num_steps: float) -> "Plan":
         """This plan with about so many steps, in epochs that are no longer than they were."""
         epochs = max(math.ceil(num_steps * self.batch_size / self.epoch_size), NUM_EVALUATIONS)

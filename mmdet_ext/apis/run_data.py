@@ -1,7 +1,8 @@
 """The data that a config names: reading it, telling whether it has changed, and moving it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +12,22 @@ from mmdet.registry import DATASETS
 from mmengine import Config
 
 from mmdet_ext.apis.configs import inner_dataset
+from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.dataset import load_split
-from mmdet_ext.data.kept_split import KeptSplit, image_digests, read_kept_split
+from mmdet_ext.data.kept_split import KeptSplit, image_digests, read_kept_split, with_kept_split
 from mmdet_ext.data.masks import parse_mask
 from mmdet_ext.data.records import DataError, Image, Split, objects_array
-from mmdet_ext.data.source import Source
+from mmdet_ext.data.source import Source, read_source, refuse
 from mmdet_ext.engine.migration import sample_stems
-from mmdet_ext.engine.run_record import SPLIT_FILE
+from mmdet_ext.engine.run_record import SPLIT_FILE, DataRecord
 
 FOLDER_READERS = ("FolderDataset", "FastCocoMetric")
-
-
-def folder_readers(cfg: Any) -> Iterator[Any]:
-    """The configs of all the data sets and metrics that read a user's folder."""
-    if isinstance(cfg, Config | Mapping):
-        type_ = cfg.get("type", "")
-        if str(getattr(type_, "__name__", type_)).rpartition(".")[2] in FOLDER_READERS:
-            yield cfg
-        children = list(cfg.values())
-    else:
-        children = cfg if isinstance(cfg, list | tuple) else []
-    for child in children:
-        yield from folder_readers(child)
 
 
 def folder_dataset(loader: Any) -> Any:
     """The config of a data loader's one ``FolderDataset``, or None if it has something else."""
     dataset = inner_dataset(loader)
-    return dataset if any(reader is dataset for reader in folder_readers(dataset)) else None
+    return dataset if _reads_folder(dataset) else None
 
 
 def read_split(loader: Any) -> Split:
@@ -55,9 +44,12 @@ def read_split(loader: Any) -> Split:
     return _as_split(DATASETS.build(inner_dataset(loader)))
 
 
-def fingerprint(split: Split) -> str:
-    """A digest of a split's pixels and objects, which its files' names and order do not change."""
-    by_image = [hashlib.sha256(digest.encode()) for digest in image_digests(split)]
+def fingerprint(split: Split, digests: list[str] | None = None) -> str:
+    """A digest of a split's pixels and objects, which its files' names and order do not change.
+
+    ``digests`` are its ``image_digests``, if the caller has them.
+    """
+    by_image = [hashlib.sha256(digest.encode()) for digest in digests or image_digests(split)]
     for ind, img_ind in enumerate(split.img_inds.tolist()):
         name = split.classes[split.labels[ind]]
         bbox = split.bboxes[ind].tolist()
@@ -66,10 +58,72 @@ def fingerprint(split: Split) -> str:
     return hashlib.sha256(b"".join(sorted(one.digest() for one in by_image))).hexdigest()[:16]
 
 
-def median_image_size(split: Split) -> tuple[int, int]:
-    """The median of the images' longer sides, and that of their shorter ones."""
-    sizes = split.img_sizes()
-    return round(np.median(sizes.max(axis=1))), round(np.median(sizes.min(axis=1)))
+def describe_data(config: Config, earlier: KeptSplit | None) -> tuple[DataRecord, KeptSplit]:
+    """What a run records of its data. For a run that goes on, ``earlier`` is its split so far."""
+    train = read_split(config.train_dataloader)
+    val = read_split(config.val_dataloader)
+    train_digests = image_digests(train)
+    val_digests = image_digests(val)
+    sizes = train.img_sizes()
+    record = DataRecord(
+        fingerprints=dict(
+            train=fingerprint(train, train_digests), val=fingerprint(val, val_digests)
+        ),
+        image_size=(round(np.median(sizes.max(axis=1))), round(np.median(sizes.min(axis=1)))),
+    )
+    dataset = folder_dataset(config.val_dataloader)
+    made = dataset is not None and _source_of(dataset).made_split
+    if earlier is None:
+        return record, KeptSplit(made, train_digests, val_digests)
+
+    if set(earlier.train).isdisjoint(train_digests) or val.crowd.all():
+        raise DataError(
+            f"{train.file} lacks the run's training images or its val images. To train its "
+            "model on other data, start a new run with --from."
+        )
+    if leaked := earlier.leaked(val):
+        raise DataError(
+            f"The run was trained on {len(leaked):,} of the images that are now in val, such as "
+            f"{leaked[0]}, so its AP would be flattered. Move them back."
+        )
+    # An image that is away for a while keeps its side.
+    still_held_out = set(earlier.val).difference(train_digests)
+    all_trained_on = sorted({*earlier.train, *train_digests})
+    return record, KeptSplit(made, all_trained_on, sorted({*still_held_out, *val_digests}))
+
+
+def move_data(config: Config, data: str | Path) -> None:
+    """Put a new place wherever a config names the folder that it trains on."""
+    dataset = folder_dataset(config.train_dataloader)
+    if dataset is None:
+        raise DataError(f"{config.filename} trains on no FolderDataset. Edit its paths there.")
+    old_source = dataset.source
+    new_source = os.path.abspath(os.path.expanduser(data))
+    refuse(unsafe_text(new_source, [new_source]))
+    for cfg in _mappings(config):
+        if cfg.get("source") == old_source:
+            cfg["source"] = new_source
+
+
+def keep_split(config: Config, run: Path) -> None:
+    """Have a run's config use the split that the run recorded, where it would now draw another."""
+    dataset = folder_dataset(config.train_dataloader)
+    if dataset is None:
+        return
+    if not os.path.exists(dataset.source):
+        raise DataError(f"The data of {run} is no longer at {dataset.source}. Add --data PLACE.")
+    source = _source_of(dataset)
+    kept = kept_split_of(run)
+    if kept is None:
+        require_same_draw(run, source)
+        return
+    kept_val = with_kept_split(source, kept).splits["val"]
+    is_redrawn = kept_val.images != source.splits["val"].images
+    for reader in filter(_reads_folder, _mappings(config)):
+        if reader.source == dataset.source:
+            reader.pop("split_file", None)
+            if is_redrawn:
+                reader.split_file = str((run / SPLIT_FILE).resolve())
 
 
 def kept_split_of(run: Path) -> KeptSplit | None:
@@ -91,6 +145,28 @@ def require_same_draw(run: Path, source: Source) -> None:
             f"folder. These have changed: the val image {moved[0]} would now train. Give the "
             "folders of the images their old names again."
         )
+
+
+def _mappings(cfg: Any) -> Iterator[Any]:
+    """A config, and every dict within it."""
+    children: Iterable = ()
+    if isinstance(cfg, Config | Mapping):
+        yield cfg
+        children = list(cfg.values())
+    elif isinstance(cfg, list | tuple):
+        children = cfg
+    for child in children:
+        yield from _mappings(child)
+
+
+def _reads_folder(cfg: Any) -> bool:
+    type_ = cfg.get("type", "")
+    name = getattr(type_, "__name__", type_)  # in a lazy-import config, a type is the class itself
+    return str(name).rpartition(".")[2] in FOLDER_READERS
+
+
+def _source_of(dataset: Any) -> Source:
+    return read_source(dataset.source, dataset.get("seed", 0))
 
 
 def _as_split(dataset: Any) -> Split:

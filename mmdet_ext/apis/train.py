@@ -1,48 +1,83 @@
-"""Training a config in a run's folder."""
+"""``mmdet_ext.train``: from a folder of labeled images to a model file and its evaluation."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from mmengine.hooks import Hook
-from mmengine.runner import Runner
-
-from mmdet_ext.apis.configs import load_config
-from mmdet_ext.engine.run_files import run_history
-from mmdet_ext.engine.runner import quiet_runner, resume_if_saved
+from mmdet_ext.apis.init import init_config
+from mmdet_ext.apis.plan import Options
+from mmdet_ext.apis.reporter import Reporter
+from mmdet_ext.apis.resume import resume_run
+from mmdet_ext.apis.run import TrainResult, start_run
+from mmdet_ext.engine.trained_model import open_model
+from mmdet_ext.errors import UserError
 
 
 def train(
-    config_file: str | Path,
-    run: str | Path,
-    resume: bool = False,
-    weights: str | Path | None = None,
-    hooks: Sequence[Hook] = (),
-) -> Runner:
-    """Train a config, and evaluate its last epoch.
+    data: str | Path | None = None,
+    *,
+    model: str | None = None,
+    masks: bool = False,
+    size: str | None = None,
+    backbone: str | None = None,
+    image_size: int | None = None,
+    batch_size: int | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    from_: str | Path | None = None,
+    resume: str | Path | None = None,
+    reporter: Reporter | None = None,
+) -> TrainResult:
+    """Check the data, write a config, train it in a new folder under ``runs/``, and evaluate it.
+
+    Whatever is left as None is chosen from the data and the device.
 
     Args:
-        config_file: Any mmdet config.
-        run: The folder for the checkpoints and logs.
-        resume: Go on from the last checkpoint in that folder, if there is one.
-        weights: A checkpoint whose weights the model starts from, with a new schedule.
-        hooks: To run beside the config's.
+        data: A COCO, Pascal VOC, YOLO or labelme folder, or a config, which then has the settings.
+            With ``resume``, the place to which the run's data has moved, if it has.
+        model: ``atss``, ``fcos``, ``retinanet`` or ``centripetalnet``.
+        masks: Learn instance masks too.
+        size: ``n``, ``s`` or ``m``.
+        backbone: A timm model, in place of the size's own.
+        image_size: The longer side of an image in the input, in pixels.
+        batch_size: The crops in a step.
+        epochs: The length of the run. With ``resume``, its new length in all.
+        minutes: In place of ``epochs``: train as long as fits in this time, on this machine.
+        seed: Of the training, and of the split that is made if the data has no val.
+        from_: A model file or a run to fine-tune. Classes of the same name keep what they learned.
+        resume: The folder of a run to go on with.
+        reporter: Is told of the progress. By default, a few lines are printed.
 
     Returns:
-        The runner, with the trained model.
+        The run's folder, its model file, and its evaluation on val.
     """
-    config = load_config(config_file)
-    config.merge_from_dict(dict(work_dir=str(Path(run).resolve()), resume=resume))
-    if resume:
-        resume_if_saved(config)
-    if weights is not None:
-        config.load_from = str(Path(weights).resolve())
-        if config.model.get("backbone", {}).get("type") == "TimmBackbone":
-            config.model.backbone.pretrained = False  # they would only be overwritten
-    runner = quiet_runner(config)
-    for hook in hooks:
-        runner.register_hook(hook)
-    runner.train()
-    evaluated_epochs = [record["step"] for record in run_history(run).evaluations]
-    if runner.epoch not in evaluated_epochs:  # it stopped between its last checkpoint and that
-        runner.val_loop.run()
-    return runner
+    reporter = reporter or Reporter()
+    options = Options(
+        model=model,
+        masks=masks,
+        size=size,
+        backbone=backbone,
+        image_size=image_size,
+        batch_size=batch_size,
+        epochs=epochs,
+        minutes=minutes,
+        seed=seed,
+    )
+    if resume is not None:
+        if from_ is not None or replace(options, epochs=None) != Options():
+            raise UserError(
+                "A run has its settings already, and --resume takes only --epochs and --data. "
+                "Edit the config in its folder, or start a new run from it with --from."
+            )
+        return resume_run(Path(resume), epochs, data, reporter)
+    if data is None:
+        raise UserError("Give the data to train on, or a run to resume.")
+
+    is_config = Path(data).suffix == ".py"
+    if is_config and options != Options():
+        raise UserError(f"{data} has its settings already; edit the config.")
+    start = None if from_ is None else open_model(from_, device="cpu")
+    if is_config:
+        reporter.check_config(str(data))
+        return start_run(Path(data), start, reporter)
+    return start_run(init_config(data, options, start, reporter), None, reporter)

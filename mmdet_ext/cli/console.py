@@ -6,8 +6,6 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from mmdet_ext.new_names import new_folder, unused_name, unused_path  # noqa: F401
-
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # names stay text
 
 

@@ -9,8 +9,8 @@ from mmdet_ext.evaluation.at_threshold import OperatingPoint
 from mmdet_ext.evaluation.report import ClassFigures, Evaluation
 
 
-def print_evaluation(evaluation: Evaluation, with_default: bool = True) -> None:
-    """Print the table of classes, the best threshold and, if asked, the model's default one."""
+def print_evaluation(evaluation: Evaluation) -> None:
+    """Print the table of classes, the best threshold, and the model's own if that is another."""
     with_masks = evaluation.mask_ap is not None
 
     def aps(figures: ClassFigures | Evaluation) -> list[float | None]:
@@ -32,7 +32,7 @@ def print_evaluation(evaluation: Evaluation, with_default: bool = True) -> None:
         console.print("No detection is right, so no threshold is the best.")
     else:
         console.print(f"The best threshold is {_describe(best)}")
-    if with_default and evaluation.at_default.score != best.score:
+    if evaluation.at_default.score != best.score:
         console.print(f"The model predicts at {_describe(evaluation.at_default)}")
     for note in evaluation.notes:
         console.print(f"Note: {note}", style="yellow")

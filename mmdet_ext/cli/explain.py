@@ -20,7 +20,7 @@ from mmdet_ext.analysis.explain import (
     rules_of,
 )
 from mmdet_ext.apis.configs import build_records, inner_dataset, load_config
-from mmdet_ext.cli.console import console, new_folder, print_table, with_progress
+from mmdet_ext.cli.console import console, print_table, with_progress
 from mmdet_ext.data.dataset import FolderDataset
 from mmdet_ext.data.source import read_source
 from mmdet_ext.engine.model_file import read_description
@@ -29,6 +29,7 @@ from mmdet_ext.engine.trained_model import find_model_file, model_file_config
 from mmdet_ext.errors import UserError
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.dense.core import DenseCore
+from mmdet_ext.new_names import new_folder
 from mmdet_ext.viz.selection import draw_selection, draw_thresholds
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmdet_ext.cli.console import console, unused_path
+from mmdet_ext.cli.console import console
 from mmdet_ext.errors import UserError
+from mmdet_ext.new_names import unused_path
 from mmdet_ext.whole_files import write_whole
 
 

@@ -6,26 +6,17 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-import mmcv
 from rich.progress import Progress
 
 from mmdet_ext.apis.predict import FolderPredictor, PredictOptions
-from mmdet_ext.cli.console import console, new_folder
+from mmdet_ext.cli.console import console
 from mmdet_ext.data.records import DataError
-from mmdet_ext.predict import Detector, Prediction
+from mmdet_ext.new_names import new_folder
+from mmdet_ext.predict import Detector
 from mmdet_ext.predict.files import FoundFiles, find_files
 from mmdet_ext.predict.options import check_options
-from mmdet_ext.viz import detections, draw_detections
 
 INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
-
-
-def save_picture(
-    prediction: Prediction, classes: Sequence[str], file: Path, score: float = 0.3
-) -> None:
-    """Save the prediction's image with its detections of at least ``score``."""
-    image = mmcv.imread(prediction.path)
-    detections.save_picture(draw_detections(image, prediction.found, classes, score), file)
 
 
 def predict(run: str, sources: Sequence[str], options: PredictOptions) -> None:

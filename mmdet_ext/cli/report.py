@@ -1,58 +1,56 @@
-"""What `mmdet-ext train` prints and draws at the end of a run."""
+"""What `mmdet-ext init` and `train` show in a terminal."""
 
 import shlex
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from mmdet_ext.cli.console import console, print_table
-from mmdet_ext.cli.predict import save_picture
-from mmdet_ext.cli.progress import AP_TITLES
-from mmdet_ext.engine.history import History
-from mmdet_ext.engine.run_files import run_checkpoint, run_config, run_history
-from mmdet_ext.predict import Detector
-from mmdet_ext.viz.curves import draw_class_ap, draw_curves
+from rich.progress import Progress
 
-NUM_SAMPLES = 6
+from mmdet_ext.apis.reporter import Reporter, ShowStep
+from mmdet_ext.apis.run import TrainResult
+from mmdet_ext.cli.check import check_config, check_data, conclude
+from mmdet_ext.cli.console import console, with_progress
+from mmdet_ext.cli.evaluate import print_evaluation
+from mmdet_ext.data.source import Source
 
 
-def report(run: Path, val_dataset: Any) -> None:
-    """Draw a finished run's curves and some detections, and say what to do next."""
-    detector = Detector(run)
-    history = run_history(run)
-    draw_curves(history.losses, history.evaluations).savefig(run / "curves.png")
-    if history.evaluations:
-        _report_classes(run, detector.classes, history)
+class ConsoleReporter(Reporter):
+    """Adds progress bars, and the tables of `mmdet-ext check`."""
 
-    num_samples = min(NUM_SAMPLES, len(val_dataset))
-    img_paths = [val_dataset.get_data_info(index)["img_path"] for index in range(num_samples)]
-    (run / "samples").mkdir(exist_ok=True)
-    for prediction in detector(img_paths):
-        picture = run / "samples" / f"{Path(prediction.path).stem}.jpg"
-        save_picture(prediction, detector.classes, picture)
+    def say(self, text: str) -> None:
+        console.print(text)
 
-    charts = ", ".join(sorted(file.name for file in run.glob("*.png")))
-    console.print(f"Checkpoint: {run_checkpoint(run)}")
-    console.print(f"Pictures:   {run}/{charts} and samples/")
-    console.print(f"Next:       {shlex.join(['mmdet-ext', 'predict', str(run), img_paths[0]])}")
-    if history.was_still_rising():
-        command = shlex.join(["mmdet-ext", "train", str(run_config(run)), "--from", str(run)])
+    def track(self, items: Iterable, total: int, title: str) -> Iterable:
+        return with_progress(items, total, title)
+
+    @contextmanager
+    def steps(self) -> Iterator[ShowStep]:
+        with Progress(console=console, transient=True) as progress:
+            task = progress.add_task("Starting", total=None)
+
+            def show_step(description: str, num_done: int, num_steps: int) -> None:
+                progress.update(task, description=description, completed=num_done, total=num_steps)
+
+            yield show_step
+
+    def check_data(self, data: str, masks: bool, seed: int) -> Source:
+        source, problems = check_data(data, images=True, masks=masks, seed=seed)
+        conclude(problems)
+        return source
+
+    def check_config(self, path: str) -> None:
+        conclude(check_config(path, images=True))
+
+
+def print_result(result: TrainResult) -> None:
+    """Print a finished run's evaluation and files, and what to do next."""
+    run = str(result.run)
+    print_evaluation(result.evaluation)
+    console.print(f"Pictures:   {run}/curves.png, ap_by_class.png and samples/")
+    if result.model_file:
+        console.print(f"Model:      {result.model_file}")
+    console.print(f"Next:       {shlex.join(['mmdet-ext', 'predict', run])} IMAGES")
+    if result.history.was_still_rising():
+        epochs = 2 * int(result.history.evaluations[-1]["step"])
         console.print("\nAP was still rising at the end. To train on, for as long again:")
-        console.print(command)
-
-
-def _report_classes(run: Path, classes: Sequence[str], history: History) -> None:
-    best = history.best()
-    if any(f"coco/bbox_AP_{name}" not in best for name in classes):
-        return  # only FastCocoMetric(classwise=True) gives them
-    class_aps = {
-        title: [best[f"coco/{kind}_AP_{name}"] for name in classes]
-        for kind, title in AP_TITLES.items()
-        if f"coco/{kind}_mAP" in best
-    }
-    draw_class_ap(classes, class_aps).savefig(run / "ap_by_class.png")
-    columns = [
-        [f"{ap:.3f}" if ap >= 0 else "not in val" for ap in aps] for aps in class_aps.values()
-    ]
-    console.print(f"\nThe best epoch is {best['step']}:")
-    print_table(["Class", *class_aps], zip(classes, *columns, strict=True))
+        console.print(shlex.join(["mmdet-ext", "train", "--resume", run, "--epochs", str(epochs)]))

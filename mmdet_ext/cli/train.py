@@ -2,17 +2,13 @@
 
 import shlex
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
-from rich.progress import Progress
 
 import mmdet_ext
 from mmdet_ext.apis.plan import MODELS, SIZES, Options
-from mmdet_ext.cli.check import check_config, check_data, conclude
 from mmdet_ext.cli.console import console
-from mmdet_ext.new_names import new_folder, unused_name
 
 # One for each field of Options.
 CONFIG_OPTIONS = (
@@ -69,78 +65,49 @@ def config_options(command: Callable) -> Callable:
 @config_options
 def init(data: str, **choices: Any) -> None:
     """Check DATA, and write a config for it in the current folder."""
-    config_file = _check_and_write_config(data, Options(**choices))
+    options = Options(**choices)
+    mmdet_ext.register()
+    from mmdet_ext.apis.init import init_config
+    from mmdet_ext.cli.report import ConsoleReporter
+
+    config_file = init_config(data, options, start=None, reporter=ConsoleReporter())
     console.print(f"Next: mmdet-ext train {shlex.quote(str(config_file))}")
 
 
 @click.command()
-@click.argument("data", type=click.Path(exists=True))
+@click.argument("target", metavar="DATA", type=click.Path(exists=True))
 @config_options
 @click.option(
     "--from",
-    "from_run",
-    metavar="RUN",
-    type=click.Path(exists=True, file_okay=False),
-    help="Start from the best weights of this run.",
+    "from_",
+    metavar="MODEL",
+    type=click.Path(exists=True),
+    help="Fine-tune this model file or run, for the same classes or others.",
 )
-@click.option("--resume", is_flag=True, help="DATA is the folder of a run that stopped: go on.")
-def train(data: str, from_run: str | None, resume: bool, **choices: Any) -> None:
-    """Check DATA, write a config and train it, in a new folder under runs/.
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="DATA is a run's folder: go on with it, until --epochs are trained in all.",
+)
+@click.option(
+    "--data",
+    "moved_data",
+    type=click.Path(exists=True),
+    help="With --resume: the run's data has moved here.",
+)
+def train(
+    target: str, from_: str | None, resume: bool, moved_data: str | None, **choices: Any
+) -> None:
+    """Check DATA, write a config, train it and evaluate it, in a new folder under runs/.
 
     DATA may also be a config, such as one that init wrote.
     """
-    options = Options(**choices)
-    is_config = data.endswith(".py")
-    if (resume or is_config) and options != Options():
-        raise click.UsageError("A config or a run has its settings already; edit the config.")
-    if resume and from_run:
-        raise click.UsageError("--resume goes on from the run's own weights. Leave out --from.")
-
-    if resume:
-        mmdet_ext.register()
-        from mmdet_ext.engine.run_files import run_config
-
-        _train_and_report(run_config(data), Path(data), resume=True, weights=None)
-        return
-    weights = _best_weights(from_run) if from_run else None
-    if is_config:
-        conclude(check_config(data, images=True))
-    config_file = Path(data) if is_config else _check_and_write_config(data, options)
-    run = new_folder("runs", config_file.stem)
-    _train_and_report(config_file, run, resume=False, weights=weights)
-
-
-def _best_weights(run: str) -> Path:
+    if moved_data and not resume:
+        raise click.UsageError("--data goes with --resume.")
     mmdet_ext.register()
-    from mmdet_ext.engine.run_files import run_checkpoint
-
-    return run_checkpoint(run)
-
-
-def _check_and_write_config(data: str, options: Options) -> Path:
-    source, problems = check_data(data, True, options.masks, options.seed)
-    conclude(problems)
-    mmdet_ext.register()
-    from mmdet_ext.apis.init import config_stem, plan_run, write_config
-
-    plan = plan_run(data, source, options)
-    stem = config_stem(data, plan, options.masks)
-    name = unused_name(stem, (".", ".py"), (".", "_base.py"), ("runs", ""))
-    config_file = write_config(Path(f"{name}.py"), data, source, options, plan)
-    console.print(
-        f"Wrote {config_file}: {plan.model} on {plan.backbone}, images at {plan.image_size} "
-        f"pixels, {plan.epochs} epochs of {plan.epoch_size:,} crops of {plan.crop_size} pixels."
-    )
-    return config_file
-
-
-def _train_and_report(config_file: Path, run: Path, resume: bool, weights: Path | None) -> None:
     from mmdet_ext.apis.train import train
-    from mmdet_ext.cli.progress import ProgressHook
-    from mmdet_ext.cli.report import report
+    from mmdet_ext.cli.report import ConsoleReporter, print_result
 
-    resume_command = shlex.join(["mmdet-ext", "train", "--resume", str(run)])
-    console.print(f"Training in {run}. If it stops: {resume_command}")
-    with Progress(console=console, transient=True) as progress:
-        runner = train(config_file, run, resume, weights, hooks=[ProgressHook(progress)])
-    report(run, runner.val_dataloader.dataset)
+    data = moved_data if resume else target
+    run = target if resume else None
+    print_result(train(data, from_=from_, resume=run, reporter=ConsoleReporter(), **choices))

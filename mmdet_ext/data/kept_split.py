@@ -3,11 +3,12 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from mmdet_ext.data.records import OBJECT_COLUMNS, DataError, Split
+from mmdet_ext.data.records import OBJECT_COLUMNS, DataError, Image, Split
 from mmdet_ext.data.source import Source
 
 
@@ -59,12 +60,12 @@ def with_kept_split(source: Source, kept: KeptSplit) -> Source:
 
 def joined(splits: list[Split]) -> Split:
     """Splits with the same classes as one."""
-    images: list = []
+    images: list[Image] = []
     parts = []
     for split in splits:
         parts.append(replace(split, img_inds=split.img_inds + len(images)))
         images += split.images
-    columns = {
+    columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in OBJECT_COLUMNS
     }
     return replace(splits[0], images=images, **columns)

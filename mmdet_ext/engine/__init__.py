@@ -3,6 +3,7 @@
 from mmdet_ext.engine.channels_last_hook import ChannelsLastHook
 from mmdet_ext.engine.checkpoint_hook import CheckpointHook
 from mmdet_ext.engine.fast_layers_hook import FastLayersHook
+from mmdet_ext.engine.fine_tune_hook import FineTuneHook
 from mmdet_ext.engine.muon import MuonAdamW
 from mmdet_ext.engine.native_bfloat16 import NativeBfloat16OptimWrapper
 from mmdet_ext.engine.plain_finish_hook import PlainFinishHook
@@ -17,6 +18,7 @@ __all__ = [
     "CheckpointHook",
     "FastLayersHook",
     "FilledBackboneHook",
+    "FineTuneHook",
     "FiniteLossHook",
     "MuonAdamW",
     "NativeBfloat16OptimWrapper",

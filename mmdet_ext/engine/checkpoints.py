@@ -12,7 +12,7 @@ from urllib.error import URLError
 import torch
 from mmengine.runner import CheckpointLoader
 
-from mmdet_ext.engine.model_file import load_as_checkpoint
+from mmdet_ext.engine.model_file import load_from_safetensors
 from mmdet_ext.engine.safe_types import TORCH_RESTRICTS_TYPES, allow_safe_types
 from mmdet_ext.engine.saved_checkpoints import is_whole
 from mmdet_ext.engine.stored_config import mark_signed_distances
@@ -110,4 +110,4 @@ def register_loaders() -> None:
         CheckpointLoader.register_scheme(scheme, _restricted(loader), force=True)
     CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
     # mmengine tries its patterns in reverse alphabetical order, so any URL comes before this one.
-    CheckpointLoader.register_scheme(r".*\.safetensors$", load_as_checkpoint, force=True)
+    CheckpointLoader.register_scheme(r".*\.safetensors$", load_from_safetensors, force=True)

@@ -78,7 +78,7 @@ def read_description(path: str | Path) -> Description:
     return description
 
 
-def load_as_checkpoint(filename: str, map_location: Any = None) -> dict[str, Any]:
+def load_from_safetensors(filename: str, map_location: Any = None) -> dict[str, Any]:
     """Read any safetensors file for mmengine, with its classes if it is a model file."""
     from safetensors.torch import load_file
 

@@ -39,12 +39,17 @@ def save_config(config: Config, file: Path) -> None:
     write_whole(file, config.pretty_text.encode())
 
 
+def unformatted_copy(config: Config) -> Config:
+    """A copy whose text skips the formatter, which would take a second at each checkpoint."""
+    return Config(copy.deepcopy(config.to_dict()), format_python_code=False)
+
+
 def quiet_runner(config: Config, resume_from: Path | None = None) -> Runner:
     """A runner that logs only to its folder, and refuses a backbone that its weights do not fill.
 
     What it takes to get there is no part of ``runner.cfg``, and the runner saves no config.
     """
-    working = Config(copy.deepcopy(config.to_dict()), format_python_code=False)
+    working = unformatted_copy(config)
     working.log_level = "ERROR"
     working.resume = resume_from is not None
     if resume_from is not None:
@@ -54,7 +59,7 @@ def quiet_runner(config: Config, resume_from: Path | None = None) -> Runner:
     working.merge_from_dict({"visualizer.name": working.experiment_name})
     runner = RUNNERS.build(working) if "runner_type" in working else Runner.from_cfg(working)
     Path(runner.work_dir, f"{runner.timestamp}.py").unlink()
-    runner.cfg = config
+    runner.cfg = unformatted_copy(config)
     for handler in runner.logger.handlers:
         if isinstance(handler, logging.FileHandler):
             handler.setLevel(config.get("log_level", "INFO"))

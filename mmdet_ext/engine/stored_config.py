@@ -1,7 +1,8 @@
-"""What the config stored in a checkpoint tells of its head. The text is parsed, and never run."""
+"""What the config stored in a checkpoint tells. The text is parsed, and never run."""
 
 import ast
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any
 
 from mmdet_ext.models.whole_weights import SIGNED_DISTANCES
@@ -45,16 +46,32 @@ def _has_signed_distances(head: dict[str, ast.expr]) -> bool | None:
     return for_every_box and coder_type == "DistancePointBBoxCoder"
 
 
+def flat_settings(config_text: str) -> dict[str, str]:
+    """The text of each value in a config as mmengine prints it, by its dotted name."""
+    return dict(_leaves(_variables(config_text), prefix=""))
+
+
+def _leaves(entries: dict[str, ast.expr], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, node in entries.items():
+        if children := _entries(node):
+            yield from _leaves(children, f"{prefix}{key}.")
+        else:
+            yield prefix + key, ast.unparse(node)
+
+
 def _head_config(config_text: str) -> dict[str, ast.expr]:
-    """The entries of ``model.bbox_head`` in a config as mmengine prints it; none if it has none."""
+    """The entries of ``model.bbox_head``; none if the config has none."""
+    model = _entries(_variables(config_text).get("model"))
+    return _entries(model.get("bbox_head"))
+
+
+def _variables(config_text: str) -> dict[str, ast.expr]:
     try:
         statements = ast.parse(config_text).body
     except (SyntaxError, ValueError):  # mmengine prints any object that a config holds
         return {}
-    for statement in statements:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "model":
-            return _entries(_entries(statement.value).get("bbox_head"))
-    return {}
+    assignments = [statement for statement in statements if isinstance(statement, ast.Assign)]
+    return {ast.unparse(one.targets[0]): one.value for one in assignments}
 
 
 def _entries(node: ast.expr | None) -> dict[str, ast.expr]:

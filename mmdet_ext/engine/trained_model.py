@@ -131,7 +131,7 @@ def _open_model_file(path: Path, device: str) -> TrainedModel:
     init_default_scope("mmdet")
     try:
         model = revert_sync_batchnorm(MODELS.build(config.model))
-        model.load_state_dict(model_file.load_as_checkpoint(str(path))["state_dict"])
+        model.load_state_dict(model_file.load_from_safetensors(str(path))["state_dict"])
     except (RuntimeError, TypeError, KeyError) as error:
         raise model_file.ModelFileError(
             f"The model that {path} describes cannot be built with its weights: {error}"

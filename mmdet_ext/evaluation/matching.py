@@ -4,7 +4,7 @@ An image is settled as soon as it is predicted, so that neither its IoUs nor its
 D counts its detections, G its objects, A the ranges of areas and T the IoU thresholds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,8 @@ FALSE, TRUE, IGNORED = range(3)
 UNMATCHED = -1
 
 IOUS_AT_ONCE = 1_000_000
+
+Regions = np.ndarray | list[dict[str, Any]]  # boxes, or the run lengths of masks
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def match_image(img_ind: int, truth: ImageTruth, pred_instances: Any, iou_type: 
 
 
 def overlaps(
-    regions: Sequence, gt_regions: Sequence, crowd: np.ndarray
+    regions: Regions, gt_regions: Regions, crowd: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Each detection that has an IoU of at least 0.5 with some objects, in order.
 

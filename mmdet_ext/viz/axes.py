@@ -1,12 +1,17 @@
-"""Images and boxes on matplotlib's axes."""
+"""Images, boxes and class names on matplotlib's axes."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+
+from mmdet_ext.viz.fonts import lettering
 
 INCHES = 6  # the width of a figure of one image
+MAX_NAME_LENGTH = 32
 
 
 def show_image(axes: Axes, image: np.ndarray, size: tuple[int, int] | None = None) -> None:
@@ -26,3 +31,15 @@ def draw_box(axes: Axes, box: Sequence[float], color: str, **style: object) -> N
     patch = Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=color)
     patch.update(style)
     axes.add_patch(patch)
+
+
+def written_name(name: str, label: int) -> str:
+    """A class as a chart names it."""
+    text = lettering(name, label).text
+    return text if len(text) <= MAX_NAME_LENGTH else f"{text[: MAX_NAME_LENGTH - 3]}..."
+
+
+def write_class(text: Text, name: str, label: int, after: str = "") -> None:
+    """Set a text to a class's name, in a font that has its letters and never as a formula."""
+    font = FontProperties(fname=lettering(name, label).font_file, size=text.get_fontsize())
+    text.set(text=written_name(name, label) + after, fontproperties=font, parse_math=False)

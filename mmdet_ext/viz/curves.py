@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mmdet_ext.viz.axes import write_class, written_name
+
 BARS_HEIGHT = 0.8  # of a class's bars together, in rows
 MAX_CHART_INCHES = 300  # matplotlib refuses a picture that is much taller
 
@@ -29,13 +31,15 @@ def draw_curves(losses: Sequence[Mapping], evaluations: Sequence[Mapping]) -> Fi
     return figure
 
 
-def draw_class_ap(classes: Sequence[str], class_aps: Mapping[str, Sequence[float]]) -> Figure:
+def draw_class_ap(
+    classes: Sequence[str], class_aps: Mapping[str, Sequence[float | None]]
+) -> Figure:
     """Draw each class's AP as a bar.
 
     Args:
         classes: The names.
         class_aps: For each title, such as "Box AP", the AP of each class. A class that val lacks
-            has a negative one, and gets no bar.
+            has None, and gets no bar.
 
     Returns:
         The figure.
@@ -47,9 +51,11 @@ def draw_class_ap(classes: Sequence[str], class_aps: Mapping[str, Sequence[float
     bar_height = BARS_HEIGHT / len(class_aps)
     for index, (title, aps) in enumerate(class_aps.items()):
         centers = rows - BARS_HEIGHT / 2 + (index + 0.5) * bar_height
-        bars = axes.barh(centers, np.clip(aps, 0, 1), bar_height, label=title)
-        axes.bar_label(bars, [f" {ap:.3f}" if ap >= 0 else " not in val" for ap in aps])
-    axes.set_yticks(rows, classes, parse_math=False)
+        bars = axes.barh(centers, [ap or 0 for ap in aps], bar_height, label=title)
+        axes.bar_label(bars, [" not in val" if ap is None else f" {ap:.3f}" for ap in aps])
+    axes.set_yticks(rows, [written_name(name, label) for label, name in enumerate(classes)])
+    for label, text in enumerate(axes.get_yticklabels()):
+        write_class(text, classes[label], label)
     axes.set(xlim=(0, 1), title="AP by class at the best epoch")
     axes.invert_yaxis()
     axes.legend(loc="lower right")

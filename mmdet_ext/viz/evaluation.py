@@ -6,18 +6,15 @@ import cv2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 
 from mmdet_ext.evaluation.at_threshold import ImageErrors
 from mmdet_ext.evaluation.average_precision import RECALLS
 from mmdet_ext.evaluation.report import Evaluation
-from mmdet_ext.viz.axes import INCHES, draw_box, show_image
-from mmdet_ext.viz.fonts import lettering
+from mmdet_ext.viz.axes import INCHES, draw_box, show_image, write_class, written_name
 
 MAX_NAMED_CURVES = 10  # matplotlib's colors; with more classes, the weakest get them
 MAX_MATRIX_CLASSES = 30  # with more, those with the most errors are shown
-MAX_NAME_LENGTH = 24
 MAX_CAPTIONS = 15  # on a side of a worst image
 MAX_SHOWN_SIDE = 1600  # pixels
 RIGHT, WRONG, CROWD = "lime", "red", "silver"
@@ -38,7 +35,7 @@ def draw_pr_curves(evaluation: Evaluation) -> Figure:
         lines, ["?"] * len(lines), title=title, loc="upper left", bbox_to_anchor=(1, 1)
     )
     for text, label in zip(legend.get_texts(), named, strict=True):
-        _write_class(text, classes[label].name, label, after=f" {classes[label].ap50:.3f}")
+        write_class(text, classes[label].name, label, after=f" {classes[label].ap50:.3f}")
     pr_axes.set(title="Boxes at an IoU of 0.5", xlabel="Recall", ylabel="Precision")
 
     points = evaluation.by_score
@@ -76,12 +73,12 @@ def draw_confusion(evaluation: Evaluation) -> Figure:
             color = "white" if shares[cells][row, column] > 0.5 else "black"
             axes.text(column, row, str(count), color=color, size=9, ha="center", va="center")
     ticks = range(len(labels) + 1)
-    names = [_written_name(evaluation.classes[label].name, label) for label in labels]
+    names = [written_name(evaluation.classes[label].name, label) for label in labels]
     axes.set_xticks(ticks, [*names, "(missed)"], rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(ticks, [*names, "(no object)"])
     for texts in (axes.get_xticklabels(), axes.get_yticklabels()):
         for text, label in zip(texts, labels, strict=False):
-            _write_class(text, evaluation.classes[label].name, label)
+            write_class(text, evaluation.classes[label].name, label)
     title = f"At a score of {evaluation.best.score:g}"
     if len(labels) < num_classes:
         title += f": the {len(labels)} of {num_classes} classes with the most errors"
@@ -109,7 +106,7 @@ def draw_errors(image: np.ndarray, errors: ImageErrors, classes: Sequence[str]) 
     _draw_boxes(truth_axes, truth.bboxes[errors.is_missed], WRONG)
     for ind in np.flatnonzero(errors.is_missed)[:MAX_CAPTIONS]:
         label = int(truth.labels[ind])
-        _write_class(_caption(truth_axes, truth.bboxes[ind]), classes[label], label)
+        write_class(_caption(truth_axes, truth.bboxes[ind]), classes[label], label)
     truth_axes.set_title(f"Truth: {is_found.sum()} found, {errors.is_missed.sum()} missed (red)")
 
     dets = errors.matches
@@ -118,7 +115,7 @@ def draw_errors(image: np.ndarray, errors: ImageErrors, classes: Sequence[str]) 
     for ind in np.flatnonzero(errors.is_false)[:MAX_CAPTIONS][::-1]:  # the best lies on top
         label = int(dets.labels[ind])
         caption = _caption(pred_axes, dets.bboxes[ind])
-        _write_class(caption, classes[label], label, after=f" {dets.scores[ind]:.2f}")
+        write_class(caption, classes[label], label, after=f" {dets.scores[ind]:.2f}")
     num_false = errors.is_false.sum()
     pred_axes.set_title(f"Prediction: {errors.is_true.sum()} right, {num_false} false (red)")
     return figure
@@ -145,14 +142,3 @@ def _caption(axes: Axes, bbox: np.ndarray) -> Text:
         bbox=dict(facecolor=WRONG, alpha=0.8, linewidth=0, pad=0.5),
         in_layout=False,
     )
-
-
-def _written_name(name: str, label: int) -> str:
-    text = lettering(name, label).text
-    return text if len(text) <= MAX_NAME_LENGTH else f"{text[: MAX_NAME_LENGTH - 3]}..."
-
-
-def _write_class(text: Text, name: str, label: int, after: str = "") -> None:
-    """Set a text to a class's name, in a font that has its letters and never as a formula."""
-    font = FontProperties(fname=lettering(name, label).font_file, size=text.get_fontsize())
-    text.set(text=_written_name(name, label) + after, fontproperties=font, parse_math=False)

@@ -1,5 +1,6 @@
 """`mmdet-ext init` and `train`."""
 
+import json
 import re
 import shlex
 import shutil
@@ -14,13 +15,15 @@ from mmengine import Config
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import Runner
 
+import mmdet_ext
 from mmdet_ext.apis import plan
 from mmdet_ext.apis.pace import Pace
 from mmdet_ext.engine.run_files import run_history
+from mmdet_ext.engine.trained_model import open_model
 from mmdet_ext.models.channels_last import suits_channels_last
 from tests import folders
 from tests.commands import cli, fingerprint
-from tests.runs import read_weights, stored_config
+from tests.runs import FIXTURES, read_weights, stored_config
 
 
 def edit(file, old, new):
@@ -121,10 +124,7 @@ def test_train_leaves_its_report_resumes_and_overwrites_nothing(project):
     for pattern in ("best_*.pth", "curves.png", "ap_by_class.png", "samples/val_0001.jpg"):
         assert len(list(run.glob(pattern))) == 1
 
-    def kept():  # mmengine goes on writing to the first log that a process opens
-        return [entry for entry in fingerprint(run) if entry[0].suffix != ".log"]
-
-    first = kept()
+    first = fingerprint(run)
     copy = Path(shutil.copytree(run, "copy"))
     (copy / "epoch_2.pth").unlink()
     (copy / "last_checkpoint").write_text(str(project / run / "epoch_1.pth"))
@@ -134,7 +134,7 @@ def test_train_leaves_its_report_resumes_and_overwrites_nothing(project):
     torch.testing.assert_close(
         read_weights(f"{run}_2/epoch_2.pth"), read_weights(run / "epoch_2.pth"), atol=0, rtol=0
     )
-    assert (kept(), fingerprint("shapes")) == (first, before)
+    assert (fingerprint(run), fingerprint("shapes")) == (first, before)
 
 
 @pytest.mark.slow
@@ -143,19 +143,39 @@ def test_a_run_whose_ap_still_rose_names_a_command_that_trains_on(project, monke
     schedule = dict(train_cfg=dict(max_epochs=1), optim_wrapper=dict(optimizer=dict(lr=1e-3)))
     stored_config("atss", "run", trained=True, **schedule).dump("mine.py")
     command = shlex.split(cli("train", "mine.py").splitlines()[-1])
-    edit("runs/mine/mine.py", "load_from = ", "unused = ")
     assert command[0] == "mmdet-ext"
-    cli(*command[1:])
-    first, second = (run_history(run).best()["coco/bbox_mAP"] for run in Path("runs").iterdir())
-    assert min(first, second) > 0.2  # which two steps from random weights are far from
+    assert "Epoch 2/2" in cli(*command[1:])
 
 
-def test_train_says_nothing_of_classes_whose_ap_was_not_measured(project):
-    changes = dict(train_cfg=dict(max_epochs=1), val_evaluator=dict(classwise=False))
-    stored_config("atss", "run", **changes).dump("mine.py")
-    output = cli("train", "mine.py")
-    assert "Box AP" in output and "runs/mine/curves.png and samples/" in output
-    assert "not in val" not in output and "still rising" not in output
+def test_a_written_config_tests_on_the_test_split_if_there_is_one(project):
+    cli("init", "shapes")
+    shutil.copy("shapes/annotations/val.json", "shapes/annotations/test.json")
+    cli("init", "shapes")
+    for name, split in (("shapes_atss.py", "val"), ("shapes_atss_2.py", "test")):
+        config = Config.fromfile(name)
+        assert config.test_dataloader.dataset.split == split
+        assert config.test_evaluator.get("split", "val") == split
+        assert config.val_dataloader.dataset.split == "val"
+
+
+@pytest.mark.slow
+def test_a_model_file_is_fine_tuned_for_other_classes(project, monkeypatch):
+    monkeypatch.setattr("mmdet_ext.apis.plan.MIN_EPOCH_SIZE", 8)
+    open_model(FIXTURES / "centripetalnet").save(Path("start.safetensors"), held_out=[])
+    for file in Path("shapes/annotations").iterdir():
+        coco = json.loads(file.read_text())
+        coco["categories"].reverse()
+        coco["categories"][0]["name"] = "wedge"
+        for annotation in coco["annotations"]:
+            del annotation["segmentation"]
+        file.write_text(json.dumps(coco))
+    assert "Leave out" in cli(
+        "train", "shapes", "--from", "start.safetensors", "--size", "s", code=1
+    )
+    result = mmdet_ext.train("shapes", from_="start.safetensors", epochs=1, image_size=128)
+    ap50 = {figures.name: figures.ap50 for figures in result.evaluation.classes}
+    assert min(ap50["ellipse"], ap50["rectangle"]) > 0.5 > ap50["wedge"]  # after a single step
+    assert result.evaluation.mask_ap is None
 
 
 def write_arrows(root):

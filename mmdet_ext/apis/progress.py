@@ -1,24 +1,23 @@
-"""What `mmdet-ext train` shows while it trains."""
+"""What is reported while a run trains."""
 
 import math
 from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from rich.progress import Progress
 
 from mmdet_ext.apis.pace import Pace, StepTimer
-from mmdet_ext.cli.console import console
+from mmdet_ext.apis.reporter import Reporter, ShowStep
 
 AP_TITLES = {"bbox": "Box AP", "segm": "Mask AP"}
 
 
 class ProgressHook(Hook):
-    """Moves a progress bar, says how long the run will take, and prints each evaluation."""
+    """Reports each step, how long the run will take, and each evaluation."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-        self.task = progress.add_task("Starting", total=None)
+    def __init__(self, reporter: Reporter, show_step: ShowStep) -> None:
+        self.reporter = reporter
+        self.show_step = show_step
         self.timer: StepTimer | None = None
 
     def before_train(self, runner: Runner) -> None:
@@ -33,11 +32,9 @@ class ProgressHook(Hook):
     ) -> None:
         if self.timer and (pace := self.timer.end_step()):
             self.timer = None
-            _print_duration(runner, pace)
+            self.reporter.say(_duration(runner, pace))
         text = f"Epoch {runner.epoch + 1}/{runner.max_epochs}, loss {outputs['loss'].item():.2f}"
-        self.progress.update(
-            self.task, description=text, completed=runner.iter + 1, total=runner.max_iters
-        )
+        self.show_step(text, runner.iter + 1, runner.max_iters)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         figures = []
@@ -45,13 +42,13 @@ class ProgressHook(Hook):
             key = f"coco/{kind}_mAP"
             if key in metrics:
                 figures.append(f"{title} {metrics[key]:.3f}, AP50 {metrics[f'{key}_50']:.3f}")
-        console.print(f"Epoch {runner.epoch}/{runner.max_epochs}: {'; '.join(figures)}")
+        self.reporter.say(f"Epoch {runner.epoch}/{runner.max_epochs}: {'; '.join(figures)}")
 
 
-def _print_duration(runner: Runner, pace: Pace) -> None:
+def _duration(runner: Runner, pace: Pace) -> str:
     num_steps = runner.max_iters - runner.iter
     num_evaluations = math.ceil((runner.max_epochs - runner.epoch) / runner.val_interval)
-    num_val_imgs = num_evaluations * len(runner.val_dataloader.dataset)
+    num_val_imgs = (num_evaluations + 1) * len(runner.val_dataloader.dataset)
     minutes = round(pace.seconds(num_steps, num_val_imgs) / 60)
     if minutes < 2:
         duration = "a minute"
@@ -59,4 +56,4 @@ def _print_duration(runner: Runner, pace: Pace) -> None:
         duration = f"{minutes} minutes"
     else:
         duration = f"{minutes / 60:.1f} hours"
-    console.print(f"The run has {runner.max_iters:,} steps, and will take about {duration}.")
+    return f"The run has {runner.max_iters:,} steps, and will take about {duration}."

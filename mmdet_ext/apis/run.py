@@ -1,0 +1,123 @@
+"""Training a config in a run's folder, and closing the run with its evaluation and model file."""
+
+import hashlib
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mmengine import Config
+from mmengine.hooks import Hook
+
+from mmdet_ext.apis.configs import load_config
+from mmdet_ext.apis.evaluate import ScoredSplit, save_samples
+from mmdet_ext.apis.evaluation_data import held_out_digests
+from mmdet_ext.apis.progress import ProgressHook
+from mmdet_ext.apis.reporter import Reporter
+from mmdet_ext.apis.run_data import describe_data, read_split
+from mmdet_ext.engine.fine_tune_hook import start_from
+from mmdet_ext.engine.history import History
+from mmdet_ext.engine.migration import restore_logging
+from mmdet_ext.engine.quiet_runner import locked, quiet_runner, save_config
+from mmdet_ext.engine.record_hook import RecordHook, progress
+from mmdet_ext.engine.run_files import run_history
+from mmdet_ext.engine.run_record import MODEL_FILE, SPLIT_FILE, Origin, RunRecord
+from mmdet_ext.engine.trained_model import TrainedModel
+from mmdet_ext.errors import UserError
+from mmdet_ext.evaluation.report import Evaluation
+from mmdet_ext.new_names import new_folder
+from mmdet_ext.predict import Detector
+from mmdet_ext.viz.curves import draw_class_ap, draw_curves
+from mmdet_ext.whole_files import write_json
+
+EVALUATION_FOLDER = "evaluation"
+
+
+class TrainResult(NamedTuple):
+    """What ``train`` returns.
+
+    Attributes:
+        run: The run's folder.
+        model_file: Its ``model.safetensors``, or None for a model that such a file may not build.
+        evaluation: That of its best checkpoint, on val.
+        history: Its losses and APs on the way.
+    """
+
+    run: Path
+    model_file: Path | None
+    evaluation: Evaluation
+    history: History
+
+
+def start_run(config_file: Path, start: TrainedModel | None, reporter: Reporter) -> TrainResult:
+    """Train a config in a new folder under ``runs/``, perhaps from a trained model's weights."""
+    config = load_config(config_file)
+    restore_logging(config)  # it may be an old run's
+    config.resume = False
+    if start is not None:
+        start_from(config, start.weights_file)
+    require_val(config)
+    data, kept = describe_data(config, earlier=None)
+    origin = Origin(str(config_file.resolve()), file_digest(config_file))
+    record = RunRecord(config=config_file.name, data=data, origin=origin)
+    run = new_folder("runs", config_file.stem)
+    with locked(run):
+        write_json(run / SPLIT_FILE, kept)
+        train_in(run, record, config, reporter)
+        return close_run(run, record, reporter)
+
+
+def require_val(config: Config) -> None:
+    if not config.get("val_dataloader"):
+        raise UserError(f"{config.filename} has no val_dataloader. Train it with `mim train`.")
+
+
+def file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def train_in(
+    run: Path,
+    record: RunRecord,
+    config: Config,
+    reporter: Reporter,
+    resume_from: Path | None = None,
+    hooks: Sequence[Hook] = (),
+) -> None:
+    """Save the config and the record in a locked folder, train, and validate the last epoch."""
+    config.work_dir = str(run.resolve())
+    save_config(config, run / record.config)
+    record.save(run)
+    history = run_history(run)
+    runner = quiet_runner(config, resume_from)
+    resume_command = shlex.join(["mmdet-ext", "train", "--resume", str(run)])
+    reporter.say(f"Training in {run}. If it stops: {resume_command}")
+    with reporter.steps() as show_step:
+        for hook in (*hooks, RecordHook(run, record, history), ProgressHook(reporter, show_step)):
+            runner.register_hook(hook)
+        runner.train()
+        # It may have stopped between its last checkpoint and that one's validation.
+        if progress(runner) not in [entry["step"] for entry in history.evaluations]:
+            runner.val_loop.run()
+
+
+def close_run(run: Path, record: RunRecord, reporter: Reporter) -> TrainResult:
+    """Evaluate the best checkpoint on val, and write the model file and the pictures."""
+    detector = Detector(run)
+    val = read_split(detector.trained.config.val_dataloader)
+    scored = ScoredSplit(detector, val, reporter.track)
+    evaluation = scored.evaluation
+    evaluation.at_default = evaluation.best
+    record.score_threshold = evaluation.best.score
+    record.save(run)
+    is_saved = scored.save_model(run / MODEL_FILE, held_out_digests(run) or [])
+    scored.save(run / EVALUATION_FOLDER)
+
+    history = run_history(run)
+    draw_curves(history.losses, history.evaluations).savefig(run / "curves.png")
+    class_aps = {"Box AP": [figures.ap for figures in evaluation.classes]}
+    if evaluation.mask_ap is not None:
+        class_aps["Mask AP"] = [figures.mask_ap for figures in evaluation.classes]
+    draw_class_ap(detector.classes, class_aps).savefig(run / "ap_by_class.png")
+    save_samples(detector, val, evaluation.best.score, run / "samples")
+    return TrainResult(run, run / MODEL_FILE if is_saved else None, evaluation, history)
