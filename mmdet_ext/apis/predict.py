@@ -59,7 +59,7 @@ class FolderPredictor:
         self.files = files
         self.folder = folder
         self.options = options
-        self._writers: list[LabelWriter] = [
+        self._writers = [
             LABEL_WRITERS[name](folder, detector.classes) for name in dict.fromkeys(options.formats)
         ]
         parents = {os.path.dirname(os.path.abspath(file)) for file in files.images + files.videos}

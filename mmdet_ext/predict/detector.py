@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -51,7 +51,7 @@ class Detector:
         self, run: str | Path, checkpoint: str | Path | None = None, device: str | None = None
     ) -> None:
         self.trained = open_model(run, checkpoint, device)
-        self.model = self.trained.model
+        self.model: Any = self.trained.model
         self.classes = self.trained.classes
         self.score_threshold = self.trained.score_threshold
         self.whole_images = WholeImages(self.trained)
@@ -126,7 +126,8 @@ class Detector:
 
     def load(self, sources: Source | Iterable[Source]) -> Iterator[LoadedImage]:
         """Each image's pixels, read when they are asked for."""
-        for source in [sources] if _is_single(sources) else sources:
+        several: Any = [sources] if _is_single(sources) else sources
+        for source in several:
             if isinstance(source, np.ndarray):
                 yield LoadedImage(array_to_bgr(source))
             elif isinstance(source, PIL.Image.Image):

@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -153,4 +153,4 @@ def _outline(crop: MaskCrop, top_left: np.ndarray, bottom_right: np.ndarray) -> 
     return largest[:, 0] + [crop.left + 0.5, crop.top + 0.5]  # the pixels' centers
 
 
-LABEL_WRITERS = {"coco": CocoWriter, "csv": CsvWriter, "yolo": YoloWriter}
+LABEL_WRITERS: dict[str, Callable[[Path, Sequence[str]], LabelWriter]] = {"coco": CocoWriter, "csv": CsvWriter, "yolo": YoloWriter}

@@ -35,6 +35,7 @@ COLORS: tuple[Color, ...] = (
 SAME_OBJECT_IOU = 0.7  # two boxes that overlap more are one object, whatever their classes
 MASK_OPACITY = 0.45
 MIN_FONT_SIZE = 11  # pixels
+SMALL_OBJECT = 3  # its longer side, in font sizes
 MAX_CAPTION_SHARE = 0.1  # of the image; more would hide a crowded one
 JPEG_QUALITY = 90
 
@@ -45,7 +46,7 @@ def draw_detections(
     """Draw the box, class, score and mask of each object on a copy of its image.
 
     An object that was detected as several classes is drawn as the best of them. No caption covers
-    another, and in a crowded image only the best detections get one.
+    another or a small object, and in a crowded image only the best detections get one.
 
     Args:
         image: BGR pixels (H, W, 3) of uint8.
@@ -75,6 +76,7 @@ def draw_detections(
 
     scores = detections.scores[inds].tolist() if "scores" in detections else None
     captions = _Captions(picture)
+    captions.spare_small_objects(bboxes, font_size)
     for rank, label in enumerate(labels):
         words = []
         if len(classes) > 1 or scores is None:
@@ -151,21 +153,28 @@ class _Captions:
 
     def __init__(self, picture: np.ndarray) -> None:
         self.picture = picture
-        self.is_taken = np.zeros(picture.shape[:2], bool)
+        self.is_taken: np.ndarray = np.zeros(picture.shape[:2], bool)
         self.area = 0
 
     @property
     def is_full(self) -> bool:
         return self.area > MAX_CAPTION_SHARE * self.is_taken.size
 
+    def spare_small_objects(self, bboxes: list[list[int]], font_size: int) -> None:
+        """Keep captions off the objects that one would hide."""
+        for bbox in bboxes:
+            x1, y1, x2, y2 = (max(side, 0) for side in bbox)
+            if max(x2 - x1, y2 - y1) <= SMALL_OBJECT * font_size:
+                self.is_taken[y1:y2, x1:x2] = True
+
     def place(self, caption: np.ndarray, bbox: list[int]) -> None:
-        """Put it above the box, or else inside its top, or else inside its bottom, or nowhere."""
+        """Put it in the first free place: above the box, inside its top or bottom, or below it."""
         img_h, img_w = self.is_taken.shape
         caption = caption[:img_h, :img_w]
         height, width = caption.shape[:2]
         x1, y1, _, y2 = bbox
         left = min(max(x1, 0), img_w - width)
-        for wanted_top in (y1 - height, y1, y2 - height):
+        for wanted_top in (y1 - height, y1, y2 - height, y2):
             top = min(max(wanted_top, 0), img_h - height)
             window = (slice(top, top + height), slice(left, left + width))
             if not self.is_taken[window].any():

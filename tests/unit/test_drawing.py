@@ -51,6 +51,11 @@ def test_no_caption_covers_a_better_one():
     assert not np.array_equal(drawn(both), drawn(both[1]))
 
 
+def test_no_caption_hides_a_small_object():
+    both = found([BOX, [50, 38, 60, 48]], [0, 1], [0.9, 0.4])
+    assert not drawn(both)[40:46, 52:58].any()
+
+
 def test_ground_truth_is_named_without_a_score():
     caption_widths = [drawn(found([BOX], [0], s))[:49].any((0, 2)).sum() for s in (None, [0.9])]
     assert 0 < caption_widths[0] < caption_widths[1]

@@ -82,3 +82,8 @@ class Graph(nn.Module):
 def spatial_size(maps: Tensor) -> Tensor:
     """The width and the height, which a trace reads anew for each input."""
     return torch.stack([torch.as_tensor(side) for side in (maps.size(-1), maps.size(-2))]).float()
+
+
+def arange(count: Any) -> Tensor:
+    """0 to ``count - 1``, for a count in a tensor, which a trace reads anew for each input."""
+    return torch.arange(count)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmdet_ext.apis.export.graph import ExportError, Graph, spatial_size
+from mmdet_ext.apis.export.graph import ExportError, Graph, arange, spatial_size
 from mmdet_ext.apis.export.pipeline import prepare
 from mmdet_ext.functional.boxes import iou
 from mmdet_ext.functional.detections import Detections
@@ -51,7 +51,7 @@ class PhotoGraph(nn.Module):
             dets = graph.hard_nms(dets)
         elif graph.nms:
             dets = self._soft_nms(dets)
-        dets = dets.take(torch.arange(self._num_allowed(dets)))
+        dets = dets.take(arange(self._num_allowed(dets)))
         if graph.clips_after_nms:
             img_size = spatial_size(photo[..., 0])
             dets = dets._replace(bboxes=clip_bboxes(dets.bboxes, img_size.repeat(2)))

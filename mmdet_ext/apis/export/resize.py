@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mmdet_ext.apis.export.graph import arange
+
 INTERPOLATIONS = ("bilinear", "area")  # by mmcv's names
 WEIGHT_ONE = 2048  # OpenCV's bilinear weights for 8-bit pixels are whole numbers
 
@@ -43,7 +45,7 @@ def resize(image: Tensor, size: Tensor, interpolation: str) -> Tensor:
     columns = _linear_taps(img_w, _between_edges(img_w, width))
     enlarged = _resize_linear(image, _first(rows, num_enlarged), columns)
     first_row = torch.where(shrinks, 0, num_averaged)
-    return torch.cat([averaged, enlarged], 1).index_select(1, first_row + torch.arange(height))
+    return torch.cat([averaged, enlarged], 1).index_select(1, first_row + arange(height))
 
 
 def _first(taps: Taps, count: Tensor) -> Taps:
@@ -58,13 +60,13 @@ def _ratio(new: Tensor, old: Tensor) -> Tensor:
 def _between_centers(old: Tensor, new: Tensor) -> Tensor:
     """Where each new pixel's center lies among the centers of the old ones."""
     step = 1 / _ratio(new, old)
-    return ((torch.arange(new).double() + 0.5) * step - 0.5).float()
+    return ((arange(new).double() + 0.5) * step - 0.5).float()
 
 
 def _between_edges(old: Tensor, new: Tensor) -> Tensor:
     """The old pixel in which each new one starts, plus the share of it that lies in the next."""
     scale = _ratio(new, old)
-    starts = torch.arange(new).double()
+    starts = arange(new).double()
     inds = (starts * (1 / scale)).floor()
     shares = (starts + 1 - (inds + 1) * scale).float().clamp_min(0)
     return inds + (shares - shares.floor()).double()
@@ -80,8 +82,8 @@ def _linear_taps(old: Tensor, positions: Tensor) -> Taps:
 def _area_taps(old: Tensor, new: Tensor) -> Taps:
     """Each old pixel weighs as much as a new one covers of it."""
     step = 1 / _ratio(new, old)
-    starts = torch.arange(new).double() * step
-    inds = starts.floor() + torch.arange(step.ceil().long()[0] + 1).double()[:, None]
+    starts = arange(new).double() * step
+    inds = starts.floor() + arange(step.ceil().long()[0] + 1).double()[:, None]
     covered = ((inds + 1).minimum(starts + step) - inds.maximum(starts)).clamp_min(0)
     return Taps(inds.long().minimum(old - 1), (covered / step).float())
 
