@@ -15,7 +15,7 @@ from mmdet_ext.data.records import DataError
 from mmdet_ext.predict import Detector
 from mmdet_ext.predict.files import FoundFiles
 from mmdet_ext.predict.images import LoadedImage, has_more_frames
-from mmdet_ext.predict.labels import LABEL_WRITERS, ImageInfo, LabelWriter
+from mmdet_ext.predict.labels import LABEL_WRITERS, ImageInfo
 from mmdet_ext.predict.video import VideoReader, VideoWriter
 from mmdet_ext.viz.detections import draw_detections, save_picture
 

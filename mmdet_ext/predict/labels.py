@@ -153,4 +153,8 @@ def _outline(crop: MaskCrop, top_left: np.ndarray, bottom_right: np.ndarray) -> 
     return largest[:, 0] + [crop.left + 0.5, crop.top + 0.5]  # the pixels' centers
 
 
-LABEL_WRITERS: dict[str, Callable[[Path, Sequence[str]], LabelWriter]] = {"coco": CocoWriter, "csv": CsvWriter, "yolo": YoloWriter}
+LABEL_WRITERS: dict[str, Callable[[Path, Sequence[str]], LabelWriter]] = {
+    "coco": CocoWriter,
+    "csv": CsvWriter,
+    "yolo": YoloWriter,
+}

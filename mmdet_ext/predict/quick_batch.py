@@ -1,7 +1,7 @@
 """From resized images to a model's input in one pass over their pixels.
 
-``PackDetInputs`` and ``DetDataPreprocessor`` make seven copies of an image between them, which on
-a CPU take a tenth as long as a light model does. This gives the same values.
+``PackDetInputs`` and ``DetDataPreprocessor`` copy an image several times, which on a CPU
+takes a tenth as long as a light model does. This gives the same values.
 """
 
 import math
@@ -34,25 +34,25 @@ def can_batch_quickly(model: Any, pack: Any, img: np.ndarray) -> bool:
 def quick_batch(
     transformed: Sequence[dict[str, Any]], pack: Any, preprocessor: Any
 ) -> tuple[Tensor, SampleList]:
-    """The input (B, 3, H, W) and the samples, from what the pipeline made of B equal images."""
+    """The channels-last input (B, 3, H, W) and the samples, for B transformed images of a size."""
     img_h, img_w = transformed[0]["img"].shape[:2]
     divisor = preprocessor.pad_size_divisor
     pad_shape = (math.ceil(img_h / divisor) * divisor, math.ceil(img_w / divisor) * divisor)
-    batch = np.empty((len(transformed), 3, *pad_shape), np.float32)
-    batch[:, :, img_h:] = preprocessor.pad_value
-    batch[:, :, :, img_w:] = preprocessor.pad_value
+    batch = np.empty((len(transformed), *pad_shape, 3), np.float32)
+    batch[:, img_h:] = preprocessor.pad_value
+    batch[:, :, img_w:] = preprocessor.pad_value
 
-    tables = torch.arange(256.0).expand(3, 1, 256)  # each channel's value for each byte
+    table = torch.arange(256.0).expand(3, 1, 256)  # each channel's value for each byte
     if preprocessor._enable_normalize:
-        tables = (tables - preprocessor.mean) / preprocessor.std
+        table = (table - preprocessor.mean) / preprocessor.std
+    table = table.permute(1, 2, 0).contiguous()
     samples = []
-    for planes, results in zip(batch, transformed, strict=True):
-        channels = cv2.split(results["img"])
+    for padded, results in zip(batch, transformed, strict=True):
+        img = results["img"]
         if preprocessor._channel_conversion:
-            channels = channels[::-1]
-        for plane, channel, table in zip(planes, channels, tables.numpy(), strict=True):
-            cv2.LUT(channel, table, dst=plane[:img_h, :img_w])
+            img = cv2.cvtColor(img, cv2.COLOR_BGR2RGB)
+        cv2.LUT(img, table.numpy(), dst=padded[:img_h, :img_w])
         metainfo = {key: results[key] for key in pack.meta_keys if key in results}
         metainfo.update(batch_input_shape=pad_shape, pad_shape=pad_shape)
         samples.append(DetDataSample(metainfo=metainfo))
-    return torch.from_numpy(batch), samples
+    return torch.from_numpy(batch).permute(0, 3, 1, 2), samples

@@ -18,6 +18,7 @@ from mmengine.structures import InstanceData
 from mmdet_ext.data.images import decode_image
 from mmdet_ext.engine.trained_model import TrainedModel
 from mmdet_ext.models import CentripetalHead
+from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner.settings import DecodeConfig
 from mmdet_ext.models.dense.core import DenseCore
 from mmdet_ext.predict.images import read_bgr
@@ -34,6 +35,7 @@ class WholeImages:
         self.input_size = trained.input_size
         self.loader, *steps, self.pack = Compose(trained.test_pipeline).transforms
         self.steps = Compose([step for step in steps if not isinstance(step, LoadAnnotations)])
+        self._takes_channels_last = suits_channels_last(self.model)
         self._lock = threading.Lock()  # a call sets the head's threshold
 
     def read(self, path: str) -> np.ndarray:
@@ -86,6 +88,7 @@ class WholeImages:
         model = self.model
         if can_batch_quickly(model, self.pack, transformed[0]["img"]):
             batch, samples = quick_batch(transformed, self.pack, model.data_preprocessor)
+            batch = batch if self._takes_channels_last else batch.contiguous()
             return model(batch, samples, mode="predict")
         return model.test_step(pseudo_collate([self.pack(results) for results in transformed]))
 
