@@ -155,7 +155,7 @@ def write_stock_project(data: Path, folder: Path) -> Path:
     detector = Detector(run, device="cpu")
     meta = dict(dataset_meta=dict(classes=detector.classes))
     torch.save(dict(state_dict=detector.model.state_dict(), meta=meta), folder / "stock.pth")
-    del config.custom_imports
+    config.pop("custom_imports")
     config.dump(folder / "stock.py")
     return run
 

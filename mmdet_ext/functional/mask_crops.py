@@ -1,5 +1,7 @@
 """Masks that are stored only round their object, since a large image may hold thousands."""
 
+import math
+import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +10,9 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional.masks import blank_masks, box_window
+
+# The system refuses to reserve more than its memory, however little of that is then written.
+MAX_RESERVED_BYTES = 1 << 32
 
 
 class MaskCrop(NamedTuple):
@@ -57,7 +62,12 @@ def join_crops(crops: Sequence[MaskCrop]) -> MaskCrop:
 
 def paste_crops(crops: Sequence[MaskCrop], img_shape: tuple[int, int]) -> Tensor:
     """Whole masks (N, H, W) on the CPU, of which only the rows with an object take memory."""
-    masks = blank_masks(len(crops), img_shape, torch.device("cpu"))
+    shape = (len(crops), *img_shape)
+    if math.prod(shape) <= MAX_RESERVED_BYTES:
+        masks = blank_masks(len(crops), img_shape, torch.device("cpu"))
+    else:
+        with tempfile.TemporaryFile() as sparse_file:
+            masks = torch.from_numpy(np.memmap(sparse_file, bool, "w+", shape=shape))
     for mask, crop in zip(masks.numpy(), crops, strict=True):
         mask[crop.window] = crop.pixels
     return masks

@@ -6,7 +6,6 @@ from typing import Any
 
 from mmdet.registry import DATASETS
 
-from mmdet_ext.data.records import DataError
 from mmdet_ext.engine.trained_model import TrainedModel
 
 LARGE = 1.5  # times the longer side of the training images and of the input
@@ -49,7 +48,7 @@ def _val_image_size(config: Any) -> tuple[int, int] | None:
         dataset_cfg["check_images"] = False
     try:
         dataset = DATASETS.build(dataset_cfg)
-    except (DataError, OSError):
+    except Exception:  # whatever a data set raises without its files, prediction needs none
         return None
     records = map(dataset.get_data_info, range(len(dataset)))
     sizes = [(one["width"], one["height"]) for one in records if "width" in one]

@@ -102,3 +102,9 @@ def test_crops_are_joined_pasted_and_encoded_as_whole_masks(seed, height, left):
     assert np.array_equal(rle.decode(encode_crop(joined, (6, 7))), masks.any(0).numpy())
     found = InstanceData(masks=masks, bboxes=torch.tensor([[left, 0, left + 3, 6], [2, 3, 4, 5.0]]))
     assert torch.equal(paste_crops(mask_crops_of(found), (6, 7)), masks)
+
+
+def test_masks_may_add_up_to_more_than_the_memory():
+    crops = [MaskCrop(np.ones((2, 3), bool), left=ind, top=7) for ind in range(1000)]
+    masks = paste_crops(crops, (10_000, 10_000))  # 100 GB
+    assert masks[999, :10].nonzero()[[0, -1]].tolist() == [[7, 999], [8, 1001]]
