@@ -3,7 +3,6 @@
 Nothing is written, and no config is run to find out which one is meant.
 """
 
-import ast
 import json
 import re
 from pathlib import Path
@@ -13,6 +12,7 @@ from mmengine import Config
 from mmdet_ext.engine.history import History
 from mmdet_ext.engine.run_record import RunRecord
 from mmdet_ext.engine.saved_checkpoints import best_checkpoint, last_checkpoint, read_checkpoint
+from mmdet_ext.engine.stored_config import variables
 from mmdet_ext.errors import UserError
 
 TIMESTAMP = r"\d{8}_\d{6}"  # names a folder of logs, and ends mmengine's name of an experiment
@@ -93,10 +93,4 @@ def _find_config(folder: Path, checkpoint: Path | None) -> Path:
 
 
 def _assigned_names(file: Path) -> set[str]:
-    """The variables that a Python file sets at its top level."""
-    try:
-        statements = ast.parse(file.read_bytes()).body
-    except (SyntaxError, ValueError):
-        return set()
-    assignments = [statement for statement in statements if isinstance(statement, ast.Assign)]
-    return {ast.unparse(target) for assignment in assignments for target in assignment.targets}
+    return set(variables(file.read_text(encoding="utf-8-sig", errors="replace")))

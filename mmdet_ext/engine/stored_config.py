@@ -48,7 +48,7 @@ def _has_signed_distances(head: dict[str, ast.expr]) -> bool | None:
 
 def flat_settings(config_text: str) -> dict[str, str]:
     """The text of each value in a config as mmengine prints it, by its dotted name."""
-    return dict(_leaves(_variables(config_text), prefix=""))
+    return dict(_leaves(variables(config_text), prefix=""))
 
 
 def _leaves(entries: dict[str, ast.expr], prefix: str) -> Iterator[tuple[str, str]]:
@@ -61,11 +61,12 @@ def _leaves(entries: dict[str, ast.expr], prefix: str) -> Iterator[tuple[str, st
 
 def _head_config(config_text: str) -> dict[str, ast.expr]:
     """The entries of ``model.bbox_head``; none if the config has none."""
-    model = _entries(_variables(config_text).get("model"))
+    model = _entries(variables(config_text).get("model"))
     return _entries(model.get("bbox_head"))
 
 
-def _variables(config_text: str) -> dict[str, ast.expr]:
+def variables(config_text: str) -> dict[str, ast.expr]:
+    """What a config's text assigns at its top level; nothing if it is not Python."""
     try:
         statements = ast.parse(config_text).body
     except (SyntaxError, ValueError):  # mmengine prints any object that a config holds
