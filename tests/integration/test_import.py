@@ -37,7 +37,7 @@ def test_our_classes_are_built_if_it_is_imported_first_and_twice():
         "print(type(mmdet.registry.TASK_UTILS.build(dict(type='ATSSAssigner', topk=9))))\n"
         "print(mmdet.models.task_modules.ATSSAssigner)"
     )
-    assert "replaces mmdet's ATSSAssigner, " in done.stdout, done.stderr
+    assert "replaces mmdet's ATSS, ATSSAssigner, " in done.stdout, done.stderr
     built, stock = done.stdout.splitlines()[-2:]
     assert "'mmdet_ext.models." in built
     assert "'mmdet.models." in stock
