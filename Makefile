@@ -16,10 +16,11 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/python -m pytest -m slow
 
-test-all: test test-slow
+test-all: test test-slow test-gpu
 
+# Without a GPU, this runs on a simulated one.
 test-gpu: $(READY)
-	$(BIN)/python -m pytest -k cuda
+	$(BIN)/python -m pytest --gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,7 +29,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	for part in functions assigner dense whole corner wide commands data; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
+	for part in functions assigner dense whole corner wide commands data counts; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
 
 bench-gpu:
 	$(MAKE) bench ARGS="--device cuda $(ARGS)"

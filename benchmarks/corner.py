@@ -102,7 +102,9 @@ def targets(scenes: list[Scene], num_gts: int, device: str) -> dict:
     input_shape = (511, 511)
     gt = InstanceData.cat([scene.truth(device) for scene in scenes])[:num_gts]
     works = [
-        lambda: keypoint_targets(concat_gt([gt], [{}], 80), CORNERS, feat_shape, input_shape),
+        lambda: keypoint_targets(
+            concat_gt([gt], [{}], 80), CORNERS, feat_shape, input_shape, gt.bboxes.device
+        ),
         lambda: stock.get_targets(
             [gt.bboxes],
             [gt.labels],

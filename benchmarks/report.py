@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 Rows = Iterable[tuple[str, Callable[[], dict]]]  # each row's name, and how to measure it
 
 
-def run_table(name: str, rows: Callable[[Path, str], Rows]) -> None:
+def run_table(name: str, rows: Callable[[Path, str], Rows], digits: int = 3) -> None:
     """A benchmark's command line. ``rows`` takes the data folder and the device."""
     parser = argparse.ArgumentParser(f"python -m benchmarks.{name}")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
@@ -32,7 +32,7 @@ def run_table(name: str, rows: Callable[[Path, str], Rows]) -> None:
     for title, measure in rows(args.data, args.device):
         if re.search(args.only, title):
             torch.manual_seed(0)
-            figures = {key: float(f"{value:.3g}") for key, value in measure().items()}
+            figures = {key: float(f"{value:.{digits}g}") for key, value in measure().items()}
             print(f"{title}: {'; '.join(f'{k} {v:,g}' for k, v in figures.items())}", flush=True)
             measured.append({"Work": title} | figures)
     if args.record and measured:

@@ -7,6 +7,7 @@ from mmengine.registry import init_default_scope
 
 import mmdet_ext  # noqa: F401
 from benchmarks.scenes import generated_scenes, read_scenes
+from tests.simulated_gpu import simulate_gpu, why_not_simulated
 from tests.support import ROOT
 
 settings.register_profile(
@@ -18,6 +19,51 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu",
+        action="store_true",
+        help="run only the tests marked gpu, on a simulated GPU if there is no real one",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The simulation changes torch for good, so a process runs the GPU's tests or the others.
+
+    It is also slow, so it leaves some tests to a real GPU.
+    """
+    is_simulated = config.option.gpu and not torch.cuda.is_available()
+
+    def is_wanted(test):
+        marks = {mark.name for mark in test.iter_markers()}
+        if is_simulated and marks & {"slow", "not_simulated"}:
+            return False
+        return ("gpu" in marks) == config.option.gpu
+
+    config.hook.pytest_deselected(items=[test for test in items if not is_wanted(test)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The simulated GPU; None where there is a real one."""
+    if torch.cuda.is_available():
+        torch.backends.cudnn.allow_tf32 = False
+        yield None
+        return
+    if reason := why_not_simulated():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with simulate_gpu() as simulated:
+        yield simulated
+
+
+@pytest.fixture
+def simulated_gpu(gpu):
+    if gpu is None:
+        pytest.skip("it needs the simulated GPU")
+    return gpu
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +81,9 @@ def data():
     return path
 
 
-@pytest.fixture(scope="session", params=["generated", "coco"])
+@pytest.fixture(
+    scope="session", params=["generated", pytest.param("coco", marks=pytest.mark.not_simulated)]
+)
 def scenes(request):
     """The boxes of 500 images: generated ones in every clone, and COCO's where they exist."""
     if request.param == "generated":
@@ -43,10 +91,8 @@ def scenes(request):
     return read_scenes(request.getfixturevalue("data") / "coco/instances_val2017_subset.json")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "cuda":
-        if not torch.cuda.is_available():
-            pytest.skip("no GPU")
-        torch.backends.cudnn.allow_tf32 = False
+        request.getfixturevalue("gpu")
     return request.param

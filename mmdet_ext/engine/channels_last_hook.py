@@ -1,6 +1,8 @@
 """A hook that stores a model's convolutions in the layout that their kernels work in."""
 
+import torch
 from mmdet.registry import HOOKS
+from mmengine import Config
 from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
@@ -24,7 +26,15 @@ class ChannelsLastHook(Hook):
         if suits_channels_last(model):
             use_channels_last(model)
         else:
+            if runner.distributed:  # AnyDeviceRunner chose the layout before any hook had run
+                model.to(memory_format=torch.contiguous_format)
             runner.logger.info(
                 "ChannelsLastHook leaves the model as it is, since not all of its layers are "
                 "known to take the channels-last layout."
             )
+
+
+def has_channels_last_hook(config: Config) -> bool:
+    hooks = [*(config.get("default_hooks") or {}).values(), *(config.get("custom_hooks") or ())]
+    hook_types = [hook.get("type") for hook in hooks if isinstance(hook, dict)]
+    return ChannelsLastHook.__name__ in hook_types or ChannelsLastHook in hook_types

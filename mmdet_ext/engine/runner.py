@@ -3,16 +3,25 @@
 from typing import Any
 
 import torch.distributed
+from mmdet.models import SingleStageDetector
+from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import is_distributed
+from mmengine.model import is_model_wrapper
 from mmengine.registry import RUNNERS  # the one that mmdet's train.py asks
 from mmengine.runner import Runner
 from torch import nn
 
+from mmdet_ext.engine.channels_last_hook import has_channels_last_hook
+from mmdet_ext.models.channels_last import use_channels_last
+
 
 @RUNNERS.register_module(force=True)
 class AnyDeviceRunner(Runner):
-    """Differs from ``Runner`` only under the ``pytorch`` launcher on a CPU, where that fails."""
+    """Differs from ``Runner`` only with several processes, and under ``compile``.
+
+    It takes the ``pytorch`` launcher on a CPU too, and does a ``ChannelsLastHook``'s work early.
+    """
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
@@ -20,6 +29,8 @@ class AnyDeviceRunner(Runner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if self.distributed and has_channels_last_hook(self.cfg):
+            use_channels_last(model)  # the wrapper lays out its gradients as the weights are now
         if self.distributed and get_device() == "cpu":
             default_cfg = dict(  # what Runner wraps a model with
                 broadcast_buffers=False,
@@ -27,3 +38,17 @@ class AnyDeviceRunner(Runner):
             )
             model_wrapper_cfg = dict(model_wrapper_cfg or default_cfg, device_ids=None)
         return super().wrap_model(model_wrapper_cfg, model)
+
+    def _maybe_compile(self, target: str) -> None:
+        """Compile a detector's layers and losses, where ``Runner`` compiles the whole step.
+
+        There torch would compile anew for each image's name, and fail on a ``paramwise_cfg``.
+        """
+        options = self.cfg.get("compile")
+        model = self.model.module if is_model_wrapper(self.model) else self.model
+        if options in (None, False) or not isinstance(model, SingleStageDetector):
+            super()._maybe_compile(target)
+            return
+        from mmdet_ext.models.dense.compiled import compile_detector
+
+        compile_detector(model, {} if options is True else options)

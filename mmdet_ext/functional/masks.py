@@ -5,6 +5,7 @@ S is the side of a predicted mask, 28 by default.
 
 import math
 import mmap
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -14,6 +15,19 @@ from torchvision.ops import box_iou, roi_align
 # Bilinear samples reach a pixel past each side of a box, and a side may lie anywhere in its pixel.
 WINDOW_MARGIN = 2
 MIN_BOX_SIDE = 1e-6  # of a denominator
+PIXELS_AT_ONCE = 1 << 27  # that a GPU pastes: 100 masks of 800 x 1,333, in 5 bytes a pixel
+
+
+def align_rois(feat: Tensor, rois: Tensor | list[Tensor], size: int) -> Tensor:
+    """torchvision's aligned ``roi_align``, with as many samples in a bin as it has cells.
+
+    Asked to be deterministic on a GPU, torchvision would sample the whole map for each bin. Its
+    CPU kernel is deterministic as it is, so that one runs then.
+    """
+    if feat.is_cpu or not torch.are_deterministic_algorithms_enabled():
+        return roi_align(feat, rois, size, aligned=True)
+    on_host = rois.cpu() if isinstance(rois, Tensor) else [of_image.cpu() for of_image in rois]
+    return roi_align(feat.cpu(), on_host, size, aligned=True).to(feat.device)
 
 
 def sample_rois(
@@ -73,7 +87,7 @@ def mask_targets(gt_masks: np.ndarray, gt_inds: Tensor, rois: Tensor, mask_size:
         top = _clip(int(y1) - 1, img_h - window_h)
         window_arrays[i, 0] = gt_masks[gt_ind, top : top + window_h, left : left + window_w]
         window_rois.append((i, x1 - left, y1 - top, x2 - left, y2 - top))
-    resized = roi_align(windows.to(rois), rois.new_tensor(window_rois), mask_size, aligned=True)
+    resized = align_rois(windows.to(rois), rois.new_tensor(window_rois), mask_size)
     return resized[:, 0].ge_(0.5)
 
 
@@ -115,22 +129,53 @@ def paste_masks(
         (M, H, W) booleans.
     """
     masks = blank_masks(len(bboxes), img_shape, bboxes.device)
+    img_h, img_w = img_shape
     mask_size = mask_probs.shape[-1]
     cell_centers = torch.arange(mask_size, device=bboxes.device) + 0.5
-    pixel_centers = torch.arange(max(img_shape), device=bboxes.device)[:, None] + 0.5
+    x1, y1, x2, y2 = bboxes.float().T[..., None]
+    xs = _pixels_in_cells(x1, x2, img_w, mask_size)
+    ys = _pixels_in_cells(y1, y2, img_h, mask_size)
 
-    def linear_weights(pixels: slice, start: float, end: float) -> Tensor:
-        """(pixels, S): along one axis, how much each pixel takes from each cell of the mask."""
-        in_cells = (pixel_centers[pixels] - start) * (mask_size / max(end - start, MIN_BOX_SIDE))
-        return (1 - (in_cells - cell_centers).abs()).relu()
+    def linear_weights(in_cells: Tensor) -> Tensor:
+        """(masks, pixels, S): along one axis, how much each pixel takes from each cell."""
+        return (1 - (in_cells[..., None] - cell_centers).abs_()).relu_()
 
+    mask_probs = mask_probs.float()
     with torch.autocast(bboxes.device.type, enabled=False):
-        for mask, probs, bbox in zip(masks, mask_probs.float(), bboxes.tolist(), strict=True):
-            x1, y1, x2, y2 = bbox
-            rows, columns = box_window(bbox, img_shape)
-            resized = linear_weights(rows, y1, y2) @ probs @ linear_weights(columns, x1, x2).T
-            mask[rows, columns] = resized >= threshold
+        for some, rows, columns in _paste_windows(bboxes, img_shape):
+            weights_y = linear_weights(ys[some, rows])
+            weights_x = linear_weights(xs[some, columns])
+            resized = weights_y.bmm(mask_probs[some]).bmm(weights_x.mT)
+            masks[some, rows, columns] = resized >= threshold
     return masks
+
+
+def _pixels_in_cells(start: Tensor, end: Tensor, num_pixels: int, mask_size: int) -> Tensor:
+    """Along one axis of boxes (M, 1): where each pixel's center (M, pixels) lies in each mask.
+
+    It is infinite outside the ``box_window``.
+    """
+    pixels = torch.arange(num_pixels, device=start.device) + 0.5
+    in_cells = (pixels - start).mul_(mask_size / (end - start).clamp_min_(MIN_BOX_SIDE))
+    is_outside = (pixels < start.floor() - 1) | (pixels > end.ceil() + 1)
+    return in_cells.masked_fill_(is_outside, torch.inf)
+
+
+def _paste_windows(
+    bboxes: Tensor, img_shape: tuple[int, int]
+) -> Iterator[tuple[slice, slice, slice]]:
+    """The masks, rows and columns of each step.
+
+    A CPU pays for pixels, and so takes one box's window at a time. A GPU pays for steps, and takes
+    as many whole images as ``PIXELS_AT_ONCE`` allows.
+    """
+    if bboxes.is_cpu:
+        for i, bbox in enumerate(bboxes.tolist()):
+            yield slice(i, i + 1), *box_window(bbox, img_shape)
+        return
+    step = max(PIXELS_AT_ONCE // max(math.prod(img_shape), 1), 1)
+    for start in range(0, len(bboxes), step):
+        yield slice(start, start + step), slice(None), slice(None)
 
 
 def _clip(value: int, limit: int) -> int:

@@ -8,6 +8,7 @@ import torchvision
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, take_columns
+from mmdet_ext.functional.devices import take
 
 Decay = Callable[[Tensor], Tensor]  # from the IoU with a better box to the factor on a score
 ALREADY_KEPT = -np.inf  # in place of a box's score, so that it is not chosen again
@@ -32,8 +33,8 @@ def hard_nms(bboxes: Tensor, scores: Tensor, iou_threshold: float, max_num: int)
     while len(keep) < max_num and num_seen < len(order):
         num_new = max(4 * max_num, num_seen)
         inds = torch.cat([keep, order[num_seen : num_seen + num_new]])
-        kept = torchvision.ops.nms(bboxes.index_select(0, inds), scores.take(inds), iou_threshold)
-        keep = inds.take(kept)
+        kept = torchvision.ops.nms(bboxes.index_select(0, inds), take(scores, inds), iou_threshold)
+        keep = take(inds, kept)
         num_seen += num_new
     return keep[:max_num]
 

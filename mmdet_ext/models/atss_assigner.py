@@ -18,6 +18,7 @@ from mmdet_ext.functional.assign.claims import FIRST_GT, IGNORED, NEGATIVE, sett
 from mmdet_ext.functional.assign.known_priors import KnownPriors
 from mmdet_ext.functional.assign.priors import PriorMasks, Priors
 from mmdet_ext.functional.boxes import chunk_slices, iou, max_iof, require_finite, sides_at
+from mmdet_ext.functional.devices import take
 from mmdet_ext.models.unpack import as_bboxes
 from mmdet_ext.registry import replaces_stock
 
@@ -113,8 +114,8 @@ class ATSSAssigner(BaseAssigner):
                 claims = claim_positives(candidates)
             assigned, max_overlaps = settle_claims(claims, num_priors, NO_OVERLAP)
             # Every claim on a prior writes the label of that prior's winner, so they agree.
-            winners = assigned.take(claims.prior_inds) - FIRST_GT
-            labels.scatter_(0, claims.prior_inds, gt_instances.labels.take(winners).long())
+            winners = take(assigned, claims.prior_inds) - FIRST_GT
+            labels.scatter_(0, claims.prior_inds, take(gt_instances.labels, winners).long())
         else:
             assigned = torch.full_like(labels, NEGATIVE)
             max_overlaps = prior_bboxes.new_zeros(num_priors)

@@ -16,8 +16,13 @@ class ImageGeometry(NamedTuple):
     ori_size: Tensor  # infinite if it is not known
 
     @classmethod
-    def from_meta(cls, img_meta: Mapping[str, Any], feat: Tensor) -> "ImageGeometry":
-        """Read an image's meta information, for a map (B, C, H, W) that covers the whole input."""
+    def from_meta(
+        cls, img_meta: Mapping[str, Any], feat: Tensor, device: torch.device | None = None
+    ) -> "ImageGeometry":
+        """Read an image's meta information, for a map (B, C, H, W) that covers the whole input.
+
+        The result is on ``device``, by default the map's.
+        """
         input_h, input_w = img_meta["batch_input_shape"][:2]
         feat_h, feat_w = feat.shape[2:]
         top, _, left, _ = img_meta.get("border", (0, 0, 0, 0))
@@ -28,7 +33,7 @@ class ImageGeometry(NamedTuple):
             tuple(img_meta.get("scale_factor", (1, 1))),
             (ori_w, ori_h),
         ]
-        return cls._make(torch.tensor(fields, dtype=torch.float32, device=feat.device))
+        return cls._make(torch.tensor(fields, dtype=torch.float32, device=device or feat.device))
 
     def image_size(self, rescale: bool) -> Tensor:
         """The size of the original image if ``rescale``, else of the resized one."""

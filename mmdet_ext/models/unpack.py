@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.detections import Detections
+from mmdet_ext.functional.devices import HOST, move_together
 
 
 def as_bboxes(boxes: Tensor | BaseBoxes, name: str) -> Tensor:
@@ -27,17 +28,31 @@ def as_detections(instances: InstanceData) -> Detections:
     return Detections(instances.bboxes, instances.scores, instances.labels)
 
 
+def move_results(results_list: list[InstanceData], device: torch.device) -> list[InstanceData]:
+    """Each image's detections on ``device``, to which those of the whole batch go in one copy."""
+    if all(results.bboxes.device == device for results in results_list):
+        return results_list
+    counts = [len(results) for results in results_list]
+    fields = move_together(as_detections(InstanceData.cat(results_list)), device)
+    images = zip(*(field.split(counts) for field in fields), strict=True)
+    return [
+        InstanceData(bboxes=bboxes, scores=scores, labels=labels)
+        for bboxes, scores, labels in images
+    ]
+
+
 def concat_gt(
     batch_gt_instances: Sequence[InstanceData], batch_img_metas: Sequence[dict], num_classes: int
 ) -> BatchGT:
-    """A batch's boxes as one list. A bad box or label is refused, with the name of its image."""
+    """A batch's boxes as one list on the host. A bad box or label is refused, naming its image."""
     bboxes = [as_bboxes(gt.bboxes, "gt_instances.bboxes") for gt in batch_gt_instances]
     labels = torch.cat([gt.labels for gt in batch_gt_instances]).long()
     img_inds = torch.repeat_interleave(torch.tensor([len(of_image) for of_image in bboxes]))
-    gt = BatchGT(torch.cat(bboxes), labels, img_inds.to(labels.device))
+    all_bboxes, labels = move_together([torch.cat(bboxes), labels], HOST)
+    gt = BatchGT(all_bboxes, labels, img_inds)
 
     is_finite = gt.bboxes.abs().amax(1) < torch.inf
-    is_good = is_finite & (labels >= 0) & (labels < num_classes)
+    is_good = is_finite & (labels.clamp(0, num_classes - 1) == labels)
     if not is_good.all():
         bad = gt.select(~is_good)
         img_ind = int(bad.img_inds[0])

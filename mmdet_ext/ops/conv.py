@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmdet_ext.ops.compiling import is_compiling
 from mmdet_ext.ops.tiling import count_tiles
 from mmdet_ext.ops.winograd import POSITIONS, winograd_conv2d
 
@@ -14,13 +15,11 @@ TRANSFORM_COSTS = {"AVX2": (70, 70), "AVX512": (145, 130)}
 PRODUCT_COST = 1.25  # of one multiply-add in Winograd's small matrix products
 CPU_CAPABILITY = torch.backends.cpu.get_cpu_capability()
 
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling  # < 2.3
-
 
 def runs_eagerly_on_cpu(feat: Tensor) -> bool:
     """Whether this is a plain fp32 pass on the CPU, which nothing records or casts."""
     return (
-        not _is_compiling()
+        not is_compiling()
         and type(feat) is Tensor  # and no proxy of torch.fx or torch.export
         and feat.is_cpu
         and feat.dtype == torch.float32

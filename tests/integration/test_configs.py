@@ -33,7 +33,10 @@ def deterministic(device):
 
 def slow_if_large(path):
     is_large = path.stem.endswith("_coco") and not path.stem.endswith("r50_fpn_1x_coco")
-    return pytest.param(path, marks=[pytest.mark.slow] if is_large else [], id=path.stem)
+    marks = [pytest.mark.slow] if is_large else []
+    if not path.stem.endswith(("_demo", "_quick_mask_nuclei")):
+        marks.append(pytest.mark.not_simulated)
+    return pytest.param(path, marks=marks, id=path.stem)
 
 
 @pytest.mark.parametrize("path", [slow_if_large(path) for path in CONFIGS])

@@ -1,10 +1,14 @@
 """Two processes on loopback."""
 
+import multiprocessing
 import os
 import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
+import mmdet
 import pytest
 import torch
 from mmengine.registry import RUNNERS, init_default_scope
@@ -12,6 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from benchmarks.scenes import random_scene
 from mmdet_ext.analysis.twins import build_twins
+from mmdet_ext.engine.processes import require_devices, run_in_processes
+from mmdet_ext.errors import UserError
 from tests import runs
 from tests.dense import RECIPES, padded_batch, settings_of
 from tests.support import assert_same_gradients, sample, stock_config, total
@@ -113,3 +119,59 @@ def test_mims_launcher(project):
     command = [sys.executable, "-m", "mim", "train", "mmdet", "two.py", *launch]
     subprocess.run(command, check=True, timeout=200, env=os.environ | dict(CUDA_VISIBLE_DEVICES=""))
     assert torch.load("run/epoch_1.pth")["meta"]["iter"] == 1  # 8 images, 4 in each process
+
+
+def test_the_manuals_two_machines_as_two_nodes_on_loopback(project):
+    runs.stored_config("atss", "run", train_cfg=dict(max_epochs=1)).dump("two.py")
+    script = Path(mmdet.__file__).parent / ".mim/tools/train.py"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    train = ["--nproc-per-node", "1", script, "two.py", "--launcher", "pytorch"]
+    env = os.environ | dict(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    nodes = [subprocess.Popen([*torchrun, "--node-rank", rank, *train], env=env) for rank in "01"]
+    try:
+        assert [node.wait(200) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert torch.load("run/epoch_1.pth")["meta"]["iter"] == 1  # 8 images, 4 on each node
+
+
+def note_layout_when_wrapped(rank):
+    layouts = []
+    wrap = DistributedDataParallel.__init__
+
+    def noting(self, module, **settings):
+        layouts.append(module.backbone.conv1.weight.is_contiguous())
+        wrap(self, module, **settings)
+
+    DistributedDataParallel.__init__ = noting
+    layout = dict(default_hooks=dict(layout=dict(type="ChannelsLastHook")))
+    runner = runs.short_run("atss", "two", launcher="pytorch", **layout)
+    assert layouts == [False]
+
+    backbone = runner.model.module.backbone
+    backbone.register_forward_hook(lambda *_: None)  # which might not take the layout
+    runner.call_hook("before_run")
+    assert backbone.conv1.weight.is_contiguous()
+
+
+def test_the_layout_is_set_before_the_model_is_wrapped_and_undone_for_a_late_hook(project):
+    in_two_processes(note_layout_when_wrapped)
+
+
+def fail_or_wait():
+    if os.environ["RANK"] == "1":
+        raise UserError("The loss is nan.")
+    time.sleep(100)
+
+
+def test_a_process_that_fails_stops_the_others_and_is_named():
+    with pytest.raises(UserError, match=r"Process 1 of 2 failed.*The loss is nan"):
+        run_in_processes(2, fail_or_wait, ())
+    assert not [child for child in multiprocessing.active_children() if child.is_alive()]
+
+
+def test_more_processes_than_devices_are_refused():
+    with pytest.raises(UserError, match="--devices is 9999"):
+        require_devices(9999)

@@ -16,8 +16,11 @@ from tests.support import instances, sample, total
 
 
 def targets(boxes, device="cpu"):
-    gt = concat_gt([instances(boxes).to(device)], [{}], 1)
-    return list(keypoint_targets(gt, ("tl", "br"), (1, 1, 128, 128), (512, 512)).values())
+    gt_instances = instances(boxes).to(device)
+    gt = concat_gt([gt_instances], [{}], 1)
+    device = gt_instances.bboxes.device
+    by_kind = keypoint_targets(gt, ("tl", "br"), (1, 1, 128, 128), (512, 512), device)
+    return list(by_kind.values())
 
 
 def lattice(count, pitch, side):

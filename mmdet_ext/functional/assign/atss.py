@@ -14,6 +14,7 @@ from mmdet_ext.functional.assign.nearest import NearestPriors, nearest_priors
 from mmdet_ext.functional.assign.priors import NO_MASKS, PriorMasks, Priors
 from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.boxes import box_centers, depth_inside, iou, sides_at
+from mmdet_ext.functional.devices import take
 
 MIN_DEPTH = 0.01  # pixels between a positive's center and the sides of its box
 
@@ -56,8 +57,8 @@ def find_candidates(
 def adaptive_threshold(overlaps: Tensor, exists: Tensor | None = None) -> Tensor:
     """The mean plus the sample deviation of each box's overlaps.
 
-    It is summed in fp64, so that the order of summation, which differs by device, does not show.
-    A lone candidate has no deviation, and meets its own threshold.
+    It is summed in fp64, so that the order of summation does not show, and on the host, since not
+    every GPU has fp64. A lone candidate has no deviation, and meets its own threshold.
 
     Args:
         overlaps: (G, N).
@@ -66,6 +67,9 @@ def adaptive_threshold(overlaps: Tensor, exists: Tensor | None = None) -> Tensor
     Returns:
         (G, 1), in fp32.
     """
+    if not overlaps.is_cpu:
+        on_host = adaptive_threshold(overlaps.cpu(), None if exists is None else exists.cpu())
+        return on_host.to(overlaps.device)
     values = overlaps.double()
     if exists is None:
         mean = values.mean(1, keepdim=True)
@@ -88,4 +92,4 @@ def claim_positives(candidates: Candidates) -> Claims:
         is_pos &= nearest.is_usable
     pos_inds = mask_to_inds(is_pos)
     gt_inds = pos_inds.div(overlaps.shape[1], rounding_mode="trunc")
-    return Claims(nearest.prior_inds.take(pos_inds), gt_inds, overlaps.take(pos_inds))
+    return Claims(take(nearest.prior_inds, pos_inds), gt_inds, take(overlaps, pos_inds))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional.batch import mask_to_inds
+from mmdet_ext.functional.devices import take
 
 # An assignment holds one of these for each prior, as mmdet's AssignResult.gt_inds does.
 IGNORED = -1
@@ -25,7 +26,9 @@ class Claims(NamedTuple):
 
     def select(self, mask: Tensor) -> "Claims":
         inds = mask_to_inds(mask)
-        return Claims(self.prior_inds.take(inds), self.gt_inds.take(inds), self.scores.take(inds))
+        return Claims(
+            take(self.prior_inds, inds), take(self.gt_inds, inds), take(self.scores, inds)
+        )
 
     @classmethod
     def concat(cls, parts: Sequence["Claims"]) -> "Claims":
@@ -53,7 +56,7 @@ def settle_claims(
     """
     best_scores = claims.scores.new_full((num_priors,), unclaimed_score)
     best_scores.scatter_reduce_(0, claims.prior_inds, claims.scores, "amax")
-    is_outbid = claims.scores < best_scores.take(claims.prior_inds)
+    is_outbid = claims.scores < take(best_scores, claims.prior_inds)
     bids = (claims.gt_inds + FIRST_GT).masked_fill_(is_outbid, _OUTBID)
     assigned = bids.new_full((num_priors,), NEGATIVE)
     assigned.scatter_reduce_(0, claims.prior_inds, bids, "amin", include_self=False)

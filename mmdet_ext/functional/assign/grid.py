@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mmdet_ext.functional.assign.priors import SAME_PLACE, Grid, level_starts
 from mmdet_ext.functional.batch import mask_to_inds
+from mmdet_ext.functional.devices import take
 
 MAX_BASE_PRIORS = 32  # in a cell; priors with more are searched as if they were no grid
 MAX_LEVELS = 16
@@ -26,7 +27,7 @@ class _Guess(NamedTuple):
 
 def read_grids(centers: Tensor, num_level_priors: tuple[int, ...]) -> tuple[Grid, ...] | None:
     """Guess each level's grid from a few centers (2, P), then hold every one against the guess."""
-    probed = centers.take(_probe_inds(num_level_priors, centers.device))
+    probed = take(centers, _probe_inds(num_level_priors, centers.device))
     guess = _guess_grids(probed.cpu().numpy().tobytes(), num_level_priors, centers.device)
     if guess is None:
         return None

@@ -22,6 +22,7 @@ from mmdet_ext.functional.assign.priors import NO_MASKS, PriorMasks, Priors, lev
 from mmdet_ext.functional.assign.windows import Slots, windows_of
 from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.boxes import chunk_slices, take_columns
+from mmdet_ext.functional.devices import take
 
 SMALL_SEARCH = 12_000  # slots; up to here, whole levels take fewer steps than placing windows
 
@@ -110,8 +111,8 @@ def _nearest_keys(query: _Query, slots: Slots, k: int) -> Tensor:
 
 def _at_slots(mask: Tensor, query: _Query, slots: Slots) -> Tensor:
     if query.img_inds is None:
-        return mask.take(slots.prior_inds)
-    return mask.take(query.img_inds[:, None, None] * mask.shape[1] + slots.prior_inds)
+        return take(mask, slots.prior_inds)
+    return take(mask, query.img_inds[:, None, None] * mask.shape[1] + slots.prior_inds)
 
 
 def _search_windows(query: _Query, k: int) -> tuple[Tensor, Tensor | None]:

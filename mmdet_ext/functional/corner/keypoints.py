@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import take_columns
+from mmdet_ext.functional.devices import take
 
 TL = "tl"  # a box's top-left corner
 BR = "br"  # its bottom-right corner
@@ -44,8 +45,8 @@ class Keypoints(NamedTuple):
 
     def take(self, inds: Tensor) -> "Keypoints":
         return Keypoints(
-            scores=self.scores.take(inds),
-            labels=self.labels.take(inds),
+            scores=take(self.scores, inds),
+            labels=take(self.labels, inds),
             points=take_columns(self.points, inds),
             descriptors=take_columns(self.descriptors, inds),
         )

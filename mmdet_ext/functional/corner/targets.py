@@ -12,6 +12,7 @@ from torch import Tensor
 from mmdet_ext.functional.batch import BatchGT, ragged_arange
 from mmdet_ext.functional.boxes import chunk_slices, points_in_regions, take_columns
 from mmdet_ext.functional.corner.keypoints import BR, CT, TL, TOWARD_CENTER
+from mmdet_ext.functional.devices import HOST, move_together, take
 from mmdet_ext.functional.focal import focal_loss
 from mmdet_ext.ops.cells import all_cell_inds, cell_xy, flatten_cells, unflatten_cells
 
@@ -51,7 +52,11 @@ def gaussian_radius(sizes: Tensor) -> Tensor:
 
 
 def draw_gaussians(
-    cell_inds: Tensor, labels: Tensor, radii: Tensor, feat_shape: Sequence[int]
+    cell_inds: Tensor,
+    labels: Tensor,
+    radii: Tensor,
+    feat_shape: Sequence[int],
+    device: torch.device = HOST,
 ) -> Tensor:
     """Heatmaps that hold, in each cell, the highest of the Gaussians that reach it.
 
@@ -60,24 +65,29 @@ def draw_gaussians(
         labels: (G,).
         radii: (G,). A Gaussian is 2 * radius + 1 cells wide, and sigma is a sixth of that.
         feat_shape: (B, C, H, W).
+        device: Where to draw. The lists are on the host.
 
     Returns:
         (S, B, C, H, W), each channels-last.
     """
     batch_size, num_classes, height, width = feat_shape
     num_kinds, num_gts = cell_inds.shape
-    heatmaps = radii.new_zeros(num_kinds, batch_size, height, width, num_classes, dtype=torch.float)
+    shape = (num_kinds, batch_size, height, width, num_classes)
+    heatmaps = torch.zeros(shape, dtype=torch.float, device=device)
     peak_x, peak_y = cell_xy(cell_inds, feat_shape)
     peak_inds = cell_inds * num_classes + labels
     diameters = 2 * radii + 1
-    max_diameter = int(diameters.max()) if num_gts else 1
+    areas = diameters.square().tolist()
+    peak_x, peak_y, peak_inds, radii, diameters = move_together(
+        [peak_x, peak_y, peak_inds, radii, diameters], device
+    )
 
-    for gts in chunk_slices(num_gts, num_kinds * max_diameter**2):
+    for gts in chunk_slices(num_gts, num_kinds * max(areas, default=1)):
         # One entry for each cell of each Gaussian's square.
-        gt_inds, square_inds = ragged_arange(diameters[gts].square())
+        gt_inds, square_inds = ragged_arange(diameters[gts].square(), sum(areas[gts]))
         gt_inds += gts.start
-        diameter = diameters.take(gt_inds)
-        radius = radii.take(gt_inds)
+        diameter = take(diameters, gt_inds)
+        radius = take(radii, gt_inds)
         row = square_inds // diameter
         dx = square_inds - row * diameter - radius
         dy = row - radius
@@ -111,7 +121,11 @@ def _keypoints_on_map(
 
 
 def keypoint_targets(
-    gt: BatchGT, kinds: Sequence[str], feat_shape: Sequence[int], input_shape: Sequence[int]
+    gt: BatchGT,
+    kinds: Sequence[str],
+    feat_shape: Sequence[int],
+    input_shape: Sequence[int],
+    device: torch.device = HOST,
 ) -> dict[str, KeypointTargets]:
     """The targets of mmdet's ``CornerHead.get_targets``, with offsets and shifts as short lists.
 
@@ -119,10 +133,11 @@ def keypoint_targets(
     cell, the last one gives its offset and shifts, as in mmdet.
 
     Args:
-        gt: The batch's boxes, in pixels of the input.
+        gt: The batch's boxes on the host, in pixels of the input.
         kinds: The keypoints to make targets for: "tl", "br" or "ct".
         feat_shape: (B, C, H, W) of the heatmaps.
         input_shape: The height and width of the padded input.
+        device: Of the targets. Only the heatmaps are made there.
 
     Returns:
         The targets by kind.
@@ -133,9 +148,9 @@ def keypoint_targets(
     xy = torch.stack([points[kind] for kind in kinds]).minimum(last_xy).long()  # (S, G, 2)
     gt_cell_inds = (gt.img_inds * height + xy[..., 1]) * width + xy[..., 0]  # (S, G)
     radii = gaussian_radius(points[BR] - points[TL])
-    heatmaps = draw_gaussians(gt_cell_inds, gt.labels, radii, feat_shape)
+    heatmaps = draw_gaussians(gt_cell_inds, gt.labels, radii, feat_shape, device)
 
-    gt_inds = torch.arange(len(radii), device=radii.device)
+    gt_inds = torch.arange(len(radii))
     targets = {}
     for i, kind in enumerate(kinds):
         cell_inds, gt_to_cell = gt_cell_inds[i].unique(return_inverse=True)
@@ -143,7 +158,7 @@ def keypoint_targets(
         cells = xy[i, last_gt_inds]
         keypoints = points[kind][last_gt_inds]
         centers = points[CT][last_gt_inds]
-        targets[kind] = KeypointTargets(
+        of_kind = KeypointTargets(
             heatmap=heatmaps[i],
             pos_inds=(gt_cell_inds[i] * num_classes + gt.labels).unique(),
             cell_inds=cell_inds,
@@ -153,6 +168,7 @@ def keypoint_targets(
             gt_to_cell=gt_to_cell,
             img_inds=gt.img_inds,
         )
+        targets[kind] = KeypointTargets._make(move_together(of_kind, device))
     return targets
 
 

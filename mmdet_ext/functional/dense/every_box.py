@@ -12,6 +12,7 @@ from mmdet_ext.functional.assign.claims import FIRST_GT, NEGATIVE, Claims, settl
 from mmdet_ext.functional.batch import mask_to_inds
 from mmdet_ext.functional.boxes import box_area, box_centers, centerness, sides_at, take_columns
 from mmdet_ext.functional.dense.selection import Batch
+from mmdet_ext.functional.devices import take
 
 NEARBY_CELLS = 9  # of each level, among which a box without positives looks
 LEAD_CENTERNESS = 0.5  # the least target of a lead: with less it would hardly train or score
@@ -24,7 +25,7 @@ def give_leads(batch: Batch, assigned: Tensor) -> Tensor:
     is_lead = torch.zeros_like(flat_assigned, dtype=torch.bool)
 
     pos_inds = mask_to_inds(flat_assigned >= FIRST_GT)
-    gt_inds = flat_assigned.take(pos_inds) - FIRST_GT
+    gt_inds = take(flat_assigned, pos_inds) - FIRST_GT
     points = take_columns(batch.pyramid.priors.centers, pos_inds % batch.pyramid.num_priors)
     positives = Claims(pos_inds, gt_inds, centerness(points, sides_at(gt_bboxes, gt_inds)))
     leads = _best_claim_of_each_gt(positives, len(gt_bboxes))
@@ -37,14 +38,14 @@ def give_leads(batch: Batch, assigned: Tensor) -> Tensor:
 
     # In rounds: each box asks for its best free prior, and each prior goes to the best that asks.
     claims = _nearby_claims(batch, waiting_inds)
-    claims = claims.select(~is_lead.take(claims.prior_inds))
+    claims = claims.select(~take(is_lead, claims.prior_inds))
     while len(claims.gt_inds):
         requests = _best_claim_of_each_gt(claims, len(gt_bboxes))
         winners, _ = settle_claims(requests, len(flat_assigned))
-        granted = requests.select(winners.take(requests.prior_inds) == requests.gt_inds + FIRST_GT)
+        granted = requests.select(take(winners, requests.prior_inds) == requests.gt_inds + FIRST_GT)
         flat_assigned[granted.prior_inds] = granted.gt_inds + FIRST_GT
         is_lead[granted.prior_inds] = True
-        is_settled = is_lead.take(claims.prior_inds) | torch.isin(claims.gt_inds, granted.gt_inds)
+        is_settled = take(is_lead, claims.prior_inds) | torch.isin(claims.gt_inds, granted.gt_inds)
         claims = claims.select(~is_settled)
     return is_lead.view_as(assigned)
 
@@ -54,7 +55,7 @@ def _best_claim_of_each_gt(claims: Claims, num_gts: int) -> Claims:
     swapped = Claims(prior_inds=claims.gt_inds, gt_inds=claims.prior_inds, scores=claims.scores)
     chosen, scores = settle_claims(swapped, num_gts)
     gt_inds = mask_to_inds(chosen != NEGATIVE)
-    return Claims(chosen.take(gt_inds) - FIRST_GT, gt_inds, scores.take(gt_inds))
+    return Claims(take(chosen, gt_inds) - FIRST_GT, gt_inds, take(scores, gt_inds))
 
 
 def _nearby_claims(batch: Batch, gt_inds: Tensor) -> Claims:

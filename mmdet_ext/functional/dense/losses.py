@@ -1,7 +1,7 @@
 """The focal loss of a pyramid's class maps, and sums by level."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from mmdet_ext.functional.dense.maps import concat_levels, locate_priors
 from mmdet_ext.functional.dense.targets import Targets
 from mmdet_ext.functional.focal import focal_loss
+from mmdet_ext.ops.compiling import is_compiling
 
 SMALL_MAP = 1 << 18  # values; copying such maps together costs less than a pass over each
 
@@ -28,13 +29,15 @@ def sigmoid_focal_loss(
     base_inds, cell_inds = locate_priors(pos.prior_inds, num_base_priors)
 
     # Levels run from large to small. Each large one is a group of its own, and the rest are one.
-    num_large = sum(level.numel() > SMALL_MAP for level in cls_scores[:-1])
+    # A GPU and a compiled graph copy for less than the steps of another group would cost.
+    num_large = 0
+    if is_sampled.is_cpu and not is_compiling():
+        num_large = sum(level.numel() > SMALL_MAP for level in cls_scores[:-1])
     groups = [[level] for level in cls_scores[:num_large]]
     groups.append(list(cls_scores[num_large:]))
     pos_starts = [0]  # positives are ordered by level
     if num_large:
-        later_starts = pyramid.level_starts[1 : num_large + 1]
-        pos_starts += torch.searchsorted(pos.prior_inds, later_starts).tolist()
+        pos_starts += accumulate(pos.level_inds.bincount(minlength=num_large).tolist()[:num_large])
 
     cell_losses = []
     first_cell = 0
@@ -50,7 +53,7 @@ def sigmoid_focal_loss(
         )
         cell_losses.append(focal_loss(logits, weights, pos_inds, alpha, gamma, keep_last_dim=True))
         first_cell += num_cells
-    return (torch.cat(cell_losses) * pyramid.cell_level_onehot).sum(1)
+    return (torch.cat(cell_losses) * pyramid.cell_level_onehot()).sum(1)
 
 
 def sum_by_level(pos_losses: Tensor, targets: Targets) -> Tensor:

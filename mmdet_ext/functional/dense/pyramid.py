@@ -9,11 +9,33 @@ from torch import Tensor
 from mmdet_ext.functional.assign.priors import SAME_PLACE, Grid, Priors, level_starts
 from mmdet_ext.functional.batch import ragged_arange
 from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, box_centers, centers_of_bboxes
+from mmdet_ext.functional.devices import take
 
 CELLS_IN_A_PART = PAIRS_AT_ONCE // 8  # a rule keeps about eight numbers for each
 
 
-class Pyramid:
+class PyramidShape:
+    """How many levels and priors there are, which is all that the losses need of a pyramid."""
+
+    def __init__(
+        self, featmap_sizes: Sequence[Sequence[int]], num_base_priors: int, device: torch.device
+    ) -> None:
+        self.device = device
+        self.featmap_sizes = featmap_sizes
+        self.num_base_priors = num_base_priors
+        self.num_levels = len(featmap_sizes)
+        self.num_level_cells = [height * width for height, width in featmap_sizes]
+        self.num_level_priors = tuple(cells * num_base_priors for cells in self.num_level_cells)
+        self.num_priors = sum(self.num_level_priors)
+
+    def cell_level_onehot(self) -> Tensor:
+        """(L, the cells of all levels): 1 where a cell is on the level, else 0."""
+        levels = torch.eye(self.num_levels, device=self.device)[..., None]
+        lengths = self.num_level_cells
+        return torch.cat([levels[i].expand(-1, length) for i, length in enumerate(lengths)], 1)
+
+
+class Pyramid(PyramidShape):
     """The priors of one size of input. Its tables are (L, 2), for x and y.
 
     Args:
@@ -30,29 +52,34 @@ class Pyramid:
         strides: Sequence[tuple[int, int]],
         featmap_sizes: Sequence[Sequence[int]],
     ) -> None:
-        self.featmap_sizes = featmap_sizes
-        self.num_levels, self.num_base_priors, _ = base_anchors.shape
+        super().__init__(featmap_sizes, base_anchors.shape[1], bboxes.device)
         origins = box_centers(base_anchors[:, 0].T).T.tolist()
         self.grids = tuple(
             Grid((width, height), (x, y), stride, self.num_base_priors)
             for (height, width), (x, y), stride in zip(featmap_sizes, origins, strides, strict=True)
         )
-        counts = tuple(grid.num_priors for grid in self.grids)
+        counts = self.num_level_priors
         self.priors = Priors(bboxes, centers_of_bboxes(bboxes), counts, self.grids)
-        self.num_priors = sum(counts)
 
         self.base_anchors = base_anchors.to(bboxes.device)
         self.level_starts = torch.tensor(level_starts(counts), device=bboxes.device)
         self.sizes = self.level_starts.new_tensor([grid.size for grid in self.grids])
         self.origins = bboxes.new_tensor(origins)
         self.strides = bboxes.new_tensor(strides)
+        self._cell_level_onehot = super().cell_level_onehot()
+
+    def cell_level_onehot(self) -> Tensor:
+        return self._cell_level_onehot
 
     @cached_property
     @torch.inference_mode(False)
-    def cell_level_onehot(self) -> Tensor:
-        """(L, the cells of all levels): 1 where a cell is on the level, else 0."""
-        lengths = [height * width for height, width in self.featmap_sizes]
-        return torch.block_diag(*self.origins.new_ones(sum(lengths)).split(lengths))
+    def cell_corners(self) -> Tensor:
+        """(2, the cells of all levels): the x and y at which each cell begins in the input."""
+        corners = []
+        for (height, width), stride in zip(self.featmap_sizes, self.strides, strict=True):
+            cell_inds = torch.arange(height * width, device=stride.device)
+            corners.append(torch.stack([cell_inds % width, cell_inds // width]) * stride[:, None])
+        return torch.cat(corners, 1)
 
     def level_of(self, prior_inds: Tensor) -> Tensor:
         return torch.bucketize(prior_inds.contiguous(), self.level_starts, right=True) - 1
@@ -91,7 +118,7 @@ class Pyramid:
         # From one prior's index to that of its neighbor below.
         row_steps = sizes[:, 0] * self.num_base_priors
         left, top = first.unbind(1)
-        first_priors = self.level_starts.take(level_inds).addcmul_(top, row_steps)
+        first_priors = take(self.level_starts, level_inds).addcmul_(top, row_steps)
         first_priors.add_(left, alpha=self.num_base_priors)
 
         start = 0
@@ -99,11 +126,11 @@ class Pyramid:
             rect_inds, positions = ragged_arange(num_cells[start : start + num_rects])
             rect_inds += start
             start += num_rects
-            width = widths.take(rect_inds)
+            width = take(widths, rect_inds)
             row = positions // width
             column = positions - row * width
-            offsets = row * row_steps.take(rect_inds) + column * self.num_base_priors
-            yield rect_inds, first_priors.take(rect_inds) + offsets
+            offsets = row * take(row_steps, rect_inds) + column * self.num_base_priors
+            yield rect_inds, take(first_priors, rect_inds) + offsets
 
 
 def _part_lengths(num_cells: Tensor) -> list[int]:

@@ -16,6 +16,7 @@ from mmdet_ext.functional.assign.priors import PriorMasks
 from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.boxes import box_centers, depth_inside, iou, sides_at, take_columns
 from mmdet_ext.functional.dense.pyramid import Pyramid
+from mmdet_ext.functional.devices import take
 
 ROUNDING = 1e-3  # the share by which a bound is eased, so that it holds in fp32
 FCOS_RANGES = ((-1, 64), (64, 128), (128, 256), (256, 512), (512, 1e8))
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
 
     def with_batch_inds(self, claims: Claims) -> Claims:
         """The claims with their priors numbered from 0 to B * P, as in a flat (B, P) tensor."""
-        img_inds = self.gt.img_inds.take(claims.gt_inds)
+        img_inds = take(self.gt.img_inds, claims.gt_inds)
         flat_inds = claims.prior_inds.add(img_inds, alpha=self.pyramid.num_priors)
         return claims._replace(prior_inds=flat_inds)
 
@@ -40,7 +41,7 @@ class Batch(NamedTuple):
         is_usable = self.masks.usable()
         if is_usable is None:
             return batch_claims
-        return batch_claims.select(is_usable.take(batch_claims.prior_inds))
+        return batch_claims.select(take(is_usable, batch_claims.prior_inds))
 
     def settle(self, batch_claims: Claims) -> tuple[Tensor, Tensor]:
         """The assignment (B, P), and each prior's best score."""
@@ -122,8 +123,8 @@ class SpatialScaleSelection:
             furthest = torch.maximum(points - tl, br - points).amax(0)
             in_range = ((furthest >= low) & (furthest <= high)).view(-1)
             is_pos = in_range & (depth_inside(points, region) > 0)
-            claimants = gt_inds.take(pair_inds)
-            claims.append(Claims(prior_inds, claimants, smallness.take(claimants)).select(is_pos))
+            claimants = take(gt_inds, pair_inds)
+            claims.append(Claims(prior_inds, claimants, take(smallness, claimants)).select(is_pos))
         batch_claims = batch.with_batch_inds(Claims.concat(claims))
         assigned, _ = batch.settle(batch.usable(batch_claims))
         return assigned
@@ -154,7 +155,7 @@ class IoUSelection:
         if self.min_pos_iou is not None:
             gt_max_overlaps = claims.scores.new_full(batch.gt.labels.shape, self.min_pos_iou)
             gt_max_overlaps.scatter_reduce_(0, claims.gt_inds, claims.scores, "amax")
-            best = claims.select(claims.scores >= gt_max_overlaps.take(claims.gt_inds))
+            best = claims.select(claims.scores >= take(gt_max_overlaps, claims.gt_inds))
             assigned.view(-1).scatter_reduce_(
                 0, best.prior_inds, best.gt_inds + FIRST_GT, "amax", include_self=False
             )
@@ -193,11 +194,11 @@ class IoUSelection:
 
         claims = []
         for rows, cells in pyramid.cells_between(level_inds, centers - reach, centers + reach):
-            prior_inds = cells + base_inds.take(rows)
-            claimants = gt_inds.take(rows)
+            prior_inds = cells + take(base_inds, rows)
+            claimants = take(gt_inds, rows)
             prior_sides = sides_at(pyramid.priors.bboxes, prior_inds)
             ious = iou(prior_sides, take_columns(gt_sides, claimants))
             claims.append(
-                Claims(prior_inds, claimants, ious).select(ious > min_ious.take(claimants))
+                Claims(prior_inds, claimants, ious).select(ious > take(min_ious, claimants))
             )
         return Claims.concat(claims)

@@ -20,6 +20,7 @@ from mmdet_ext.functional.boxes import (
 from mmdet_ext.functional.dense.every_box import LEAD_CENTERNESS, give_leads
 from mmdet_ext.functional.dense.pyramid import Pyramid
 from mmdet_ext.functional.dense.selection import Batch, Selection
+from mmdet_ext.functional.devices import take
 
 
 class Positives(NamedTuple):
@@ -28,6 +29,8 @@ class Positives(NamedTuple):
     img_inds: Tensor  # (M,)
     prior_inds: Tensor  # (M,)
     level_inds: Tensor  # (M,)
+    prior_bboxes: Tensor  # (M, 4)
+    strides: Tensor  # (M, 2) along x and y
     gt_inds: Tensor  # (M,) into the batch's list of boxes
     gt_bboxes: Tensor  # (M, 4)
     labels: Tensor  # (M,)
@@ -108,17 +111,21 @@ def assign_targets(
 def _list_positives(batch: Batch, assigned: Tensor) -> Positives:
     img_inds, prior_inds = (assigned >= FIRST_GT).nonzero().unbind(1)
     prior_inds, order = prior_inds.sort(stable=True)
-    img_inds = img_inds.take(order)
+    img_inds = take(img_inds, order)
     gt_inds = assigned[img_inds, prior_inds] - FIRST_GT
     gt_bboxes = batch.gt.bboxes.index_select(0, gt_inds)
-    points = take_columns(batch.pyramid.priors.centers, prior_inds)
+    pyramid = batch.pyramid
+    level_inds = pyramid.level_of(prior_inds)
+    points = take_columns(pyramid.priors.centers, prior_inds)
     return Positives(
         img_inds=img_inds,
         prior_inds=prior_inds,
-        level_inds=batch.pyramid.level_of(prior_inds),
+        level_inds=level_inds,
+        prior_bboxes=pyramid.priors.bboxes.index_select(0, prior_inds),
+        strides=pyramid.strides.index_select(0, level_inds),
         gt_inds=gt_inds,
         gt_bboxes=gt_bboxes,
-        labels=batch.gt.labels.take(gt_inds),
+        labels=take(batch.gt.labels, gt_inds),
         centerness=centerness(points, gt_bboxes.T.contiguous()),
     )
 

@@ -25,6 +25,7 @@ from mmdet_ext.functional.corner.keypoints import (
 )
 from mmdet_ext.functional.corner.matching import pair_corners
 from mmdet_ext.functional.detections import Detections
+from mmdet_ext.functional.devices import move_together
 from mmdet_ext.models.corner.grouping import Grouping
 from mmdet_ext.models.corner.outputs import KeypointOutputs, LevelOutputs
 from mmdet_ext.models.corner.settings import DecodeConfig
@@ -33,8 +34,10 @@ from mmdet_ext.models.nms import NO_LIMIT, suppress
 from mmdet_ext.ops.cells import cell_xy
 
 
-def _topk_keypoints(outputs: KeypointOutputs, cfg: DecodeConfig) -> list[RawKeypoints]:
-    """Each image's best keypoints of one kind."""
+def _topk_keypoints(
+    outputs: KeypointOutputs, cfg: DecodeConfig, device: torch.device
+) -> list[RawKeypoints]:
+    """Each image's best keypoints of one kind, on ``device``."""
     peaks = find_peaks(outputs.heat_logits, cfg.corner_topk, cfg.local_maximum_kernel)
     preds = outputs.at(peaks.cell_inds.flatten())
 
@@ -48,8 +51,8 @@ def _topk_keypoints(outputs: KeypointOutputs, cfg: DecodeConfig) -> list[RawKeyp
         grouping_preds = map_points[:, :0]
     else:
         grouping_preds = by_image(preds.grouping_preds)
-    images = zip(peaks.scores, peaks.labels, map_points, grouping_preds, strict=True)
-    return [RawKeypoints._make(fields) for fields in images]
+    fields = move_together([peaks.scores, peaks.labels, map_points, grouping_preds], device)
+    return [RawKeypoints._make(of_image) for of_image in zip(*fields, strict=True)]
 
 
 def find_keypoints(
@@ -58,8 +61,9 @@ def find_keypoints(
     grouping: Grouping,
     cfg: DecodeConfig,
 ) -> list[dict[str, Keypoints]]:
-    """Each image's keypoints by kind, in pixels of the resized image, ready to be paired."""
-    batch_raw = {kind: _topk_keypoints(outputs[kind], cfg) for kind in outputs}
+    """Each image's keypoints by kind, ready to be paired, on the device of its geometry."""
+    device = geometries[0].stride.device
+    batch_raw = {kind: _topk_keypoints(outputs[kind], cfg, device) for kind in outputs}
     images = []
     for img_ind, geometry in enumerate(geometries):
         keypoints: dict[str, Keypoints] = {}

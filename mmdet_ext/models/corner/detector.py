@@ -10,10 +10,9 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import roi_align
 
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.functional.masks import mask_targets, paste_masks, sample_rois
+from mmdet_ext.functional.masks import align_rois, mask_targets, paste_masks, sample_rois
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.fast_layers import set_fast_layers
@@ -145,7 +144,7 @@ class CornerNet(stock.CornerNet):
 
     def _mask_logits(self, feat: Tensor, rois: list[Tensor], labels: Tensor) -> Tensor:
         """The logits (M, S, S) of each RoI's own class. RoIs are in cells, image by image."""
-        roi_feats = roi_align(feat, rois, self.mask_head.roi_feat_size, aligned=True)
+        roi_feats = align_rois(feat, rois, self.mask_head.roi_feat_size)
         logits = self.mask_head(roi_feats)
         if self.mask_head.class_agnostic:
             return logits[:, 0].float()
@@ -161,7 +160,7 @@ class CornerNet(stock.CornerNet):
         labels = []
         for proposals, sample in zip(batch_proposals, batch_data_samples, strict=True):
             rois, gt_inds = sample_rois(
-                proposals.bboxes[: cfg.get("mask_proposals", 100)],
+                proposals.bboxes[: cfg.get("mask_proposals", 100)].to(feat.device),
                 as_bboxes(sample.gt_instances.bboxes, "gt_instances.bboxes"),
                 min_iou=cfg.get("mask_min_iou", 0.5),
                 max_rois=cfg.get("mask_regions", 64),

@@ -17,6 +17,7 @@ from torch.func import functional_call
 
 from mmdet_ext.functional.corner.keypoints import BR, CORNERS, CT, TL
 from mmdet_ext.functional.detections import Detections
+from mmdet_ext.functional.devices import HOST
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner import stock_path
 from mmdet_ext.models.corner.adaption import Adaption, CrossStarAdaption
@@ -34,7 +35,7 @@ from mmdet_ext.models.corner.settings import DecodeConfig
 from mmdet_ext.models.geometry import ImageGeometry
 from mmdet_ext.models.nms import known_nms_type
 from mmdet_ext.models.overrides import log_stock_path, overridden_method
-from mmdet_ext.models.unpack import concat_gt, ignore_regions
+from mmdet_ext.models.unpack import concat_gt, ignore_regions, move_results
 from mmdet_ext.models.whole_weights import WholeWeights
 from mmdet_ext.ops.branch import Branch
 from mmdet_ext.registry import replaces_stock
@@ -281,7 +282,8 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
             batch_data_samples: Each image's ground truth and meta information.
 
         Returns:
-            The losses, and each image's boxes before NMS: best first, in the resized image.
+            The losses, and each image's boxes before NMS: best first, in the resized image, on the
+            host.
         """
         gt_instances, gt_instances_ignore, img_metas = unpack_gt_instances(batch_data_samples)
         levels: Sequence[LevelOutputs]
@@ -366,7 +368,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
             feat_shape = outputs[TL].heat_logits.shape
             if feat_shape not in targets_by_shape:
                 targets_by_shape[feat_shape] = level_targets(
-                    gt, ignore_bboxes, self.keypoint_kinds, feat_shape, input_shape
+                    gt, ignore_bboxes, self.keypoint_kinds, outputs[TL].heat_logits, input_shape
                 )
             for name, loss in stack_losses(self, outputs, targets_by_shape[feat_shape]).items():
                 losses.setdefault(name, []).append(loss)
@@ -441,18 +443,22 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         cfg = DecodeConfig.from_test_cfg(self.test_cfg)
         if with_nms and cfg.nms and known_nms_type(cfg.nms) is None:
             log_stock_path(self, "its NMS", f"test_cfg.nms={dict(cfg.nms)}")
-        return [
+        results_list = [
             post_process(pairs, geometry, cfg, rescale, with_nms)
             for pairs, geometry in self._find_pairs(outputs, batch_img_metas)
         ]
+        return move_results(results_list, outputs[TL].heat_logits.device)
 
     def _find_pairs(
         self, outputs: LevelOutputs, batch_img_metas: Sequence[dict]
     ) -> list[tuple[Detections, ImageGeometry]]:
-        """Each image's boxes before NMS, in pixels of the resized image, and its geometry."""
+        """Each image's boxes before NMS, in pixels of the resized image, and its geometry.
+
+        They are on the host, since pairing and NMS would wait for a GPU many times in each image.
+        """
         cfg = DecodeConfig.from_test_cfg(self.test_cfg)
         heat_logits = outputs[TL].heat_logits
-        geometries = [ImageGeometry.from_meta(meta, heat_logits) for meta in batch_img_metas]
+        geometries = [ImageGeometry.from_meta(meta, heat_logits, HOST) for meta in batch_img_metas]
         batch_keypoints = find_keypoints(outputs, geometries, self.grouping, cfg)
         return [
             (find_pairs(keypoints, self.grouping, cfg), geometry)

@@ -36,10 +36,10 @@ def level_targets(
     gt: BatchGT,
     ignore_bboxes: Sequence[Tensor],
     kinds: Sequence[str],
-    feat_shape: Sequence[int],
+    heat_logits: Tensor,
     input_shape: Sequence[int],
 ) -> LevelTargets:
-    keypoints = keypoint_targets(gt, kinds, feat_shape, input_shape)
+    keypoints = keypoint_targets(gt, kinds, heat_logits.shape, input_shape, heat_logits.device)
     if not ignore_bboxes:
         return LevelTargets(keypoints, label_weights={})
     label_weights = {

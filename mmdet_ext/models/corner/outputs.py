@@ -64,14 +64,9 @@ class SparseOutputs:
         if self.kind == CT:
             return CellPreds(offsets)
 
-        # The grouping's branch reads 3x3 adapted cells. Each is adapted once, however many
-        # corners want it, so that no number of corners costs more than the whole map.
+        # The grouping's branch reads 3x3 adapted cells.
         neighbors = find_neighbors(cell_inds, 3, self.pooled.shape)
-        if torch.onnx.is_in_onnx_export():  # a traced graph needs a fixed number of cells
-            adapted_cell_inds = neighbors.inds.flatten()
-            adapted_rows = torch.arange(neighbors.inds.numel()).view_as(neighbors.inds)
-        else:
-            adapted_cell_inds, adapted_rows = neighbors.inds.unique(return_inverse=True)
+        adapted_cell_inds, adapted_rows = _cells_to_adapt(neighbors.inds, self.pooled)
         adapted = self.adaption.adapt(self.layers, self.pooled, adapted_cell_inds, self.kind)
 
         branch = self.layers[self.grouping_branch]
@@ -94,6 +89,21 @@ class SparseOutputs:
             guiding_shifts=None if preds.guiding_shifts is None else to_map(preds.guiding_shifts),
             grouping_preds=None if preds.grouping_preds is None else to_map(preds.grouping_preds),
         )
+
+
+def _cells_to_adapt(neighbor_inds: Tensor, feat: Tensor) -> tuple[Tensor, Tensor]:
+    """A list of cells that holds the neighbors (N, T), and each neighbor's row (N, T) in it.
+
+    It is never longer than the map, however many corners there are. Leaving out repeated cells
+    gives it a length that a GPU must be waited for, and that a traced graph cannot have.
+    """
+    if not torch.onnx.is_in_onnx_export():
+        if feat.is_cpu:
+            return neighbor_inds.unique(return_inverse=True)
+        if neighbor_inds.numel() > feat[:, 0].numel():
+            return all_cell_inds(feat), neighbor_inds
+    rows = torch.arange(neighbor_inds.numel(), device=feat.device)
+    return neighbor_inds.flatten(), rows.view_as(neighbor_inds)
 
 
 KeypointOutputs = SparseOutputs | DenseOutputs

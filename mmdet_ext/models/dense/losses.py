@@ -1,15 +1,18 @@
 """The steps from targets to losses, by the loss modules that a config names."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from mmdet.models.losses import FocalLoss
 from torch import Tensor, nn
 
+from mmdet_ext.functional.batch import apply_to_rows
 from mmdet_ext.functional.dense.losses import sigmoid_focal_loss, sum_by_level
 from mmdet_ext.functional.dense.maps import flatten_level, read_priors
 from mmdet_ext.functional.dense.targets import Targets
+from mmdet_ext.ops.compiling import is_compiling
 
 
 def sampler_avg_factor(targets: Targets) -> Tensor:
@@ -63,8 +66,8 @@ def cls_loss(
     level_losses = []
     for cls_score, level_labels, level_weights in zip(
         cls_scores,
-        labels.split(pyramid.priors.num_level_priors, 1),
-        label_weights.split(pyramid.priors.num_level_priors, 1),
+        labels.split(pyramid.num_level_priors, 1),
+        label_weights.split(pyramid.num_level_priors, 1),
         strict=True,
     ):
         num_channels = cls_score.shape[1] // pyramid.num_base_priors
@@ -95,9 +98,9 @@ def positives_loss(
     Returns:
         (L,), not yet divided by anything.
     """
-    if not pos_preds.numel():
+    if not is_compiling() and not pos_preds.numel():
         return sum_by_level(pos_preds.flatten(), targets)  # zeros that still have a gradient
-    pos_losses = loss(pos_preds, pos_targets, reduction_override="none")
+    pos_losses = apply_to_rows(partial(loss, reduction_override="none"), pos_preds, pos_targets)
     if pos_losses.ndim > 1:
         pos_losses = pos_losses.sum(1)
     if weights is not None:

@@ -20,7 +20,7 @@ def as_anchor_generator(generator: AnchorGenerator | MlvlPointGenerator) -> Anch
     return AnchorGenerator(generator.strides, ratios=[1.0], scales=[POINT_SIDE], centers=centers)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)
 @torch.inference_mode(False)
 def build_pyramid(
     generator: AnchorGenerator, featmap_sizes: tuple[tuple[int, int], ...], device: torch.device
@@ -35,9 +35,7 @@ def build_pyramid(
     return Pyramid(bboxes, torch.stack(generator.base_anchors), generator.strides, featmap_sizes)
 
 
-def valid_priors(
-    generator: AnchorGenerator, pyramid: Pyramid, img_metas: Sequence[dict], allowed_border: int
-) -> Tensor | None:
+def valid_priors(pyramid: Pyramid, img_metas: Sequence[dict], allowed_border: int) -> Tensor | None:
     """Which priors (B, P) mmdet's anchor heads train on; None if all.
 
     Those are the priors whose cell is not in the batch's padding and, unless ``allowed_border``
@@ -46,12 +44,17 @@ def valid_priors(
     if allowed_border < 0 and all(_fills_batch(meta["pad_shape"], pyramid) for meta in img_metas):
         return None
     bboxes = pyramid.priors.bboxes
+    pad_h, pad_w = bboxes.new_tensor([meta["pad_shape"][:2] for meta in img_metas]).T[..., None]
+    cell_x, cell_y = pyramid.cell_corners
+    is_valid_cell = (cell_x < pad_w) & (cell_y < pad_h)  # (B, cells)
+    valid = is_valid_cell[..., None].expand(-1, -1, pyramid.num_base_priors).flatten(1)
+    if allowed_border < 0:
+        return valid
     flags = []
-    for meta in img_metas:
-        level_flags = generator.valid_flags(pyramid.featmap_sizes, meta["pad_shape"], bboxes.device)
+    for valid_flags, meta in zip(valid, img_metas, strict=True):
         img_shape = meta["img_shape"][:2]
-        flags.append(anchor_inside_flags(bboxes, torch.cat(level_flags), img_shape, allowed_border))
-        if allowed_border >= 0 and not flags[-1].any():
+        flags.append(anchor_inside_flags(bboxes, valid_flags, img_shape, allowed_border))
+        if not flags[-1].any():
             raise ValueError(
                 f"With allowed_border={allowed_border}, no anchor fits in an image of shape "
                 f"{img_shape}. Set train_cfg.allowed_border=-1."
