@@ -11,6 +11,7 @@ from mmengine import Config
 
 import mmdet_ext
 from mmdet_ext.apis.fine_tune import model_for, options_for
+from mmdet_ext.apis.gpu_settings import gpu_settings
 from mmdet_ext.apis.pace import measure_pace
 from mmdet_ext.apis.plan import NUM_EVALUATIONS, Options, Plan, make_plan
 from mmdet_ext.apis.reporter import Reporter
@@ -210,6 +211,7 @@ def write_config(
     if start is not None:
         base.model = model_for(start, len(source.classes), options.masks, plan)
         start_from(base, start.weights_file)
+    base.merge_from_dict(gpu_settings())
     base.dump(str(base_path))
     path.write_text(text, encoding="utf-8")
     return path

@@ -11,6 +11,7 @@ from mmdet_ext.apis.run import TrainResult, close_run, file_digest, require_val,
 from mmdet_ext.apis.run_data import describe_data, keep_split, kept_split_of, move_data
 from mmdet_ext.engine import config_changes
 from mmdet_ext.engine.migration import is_saved_config, restore_logging
+from mmdet_ext.engine.processes import require_even_shares
 from mmdet_ext.engine.quiet_runner import locked
 from mmdet_ext.engine.resume_hook import ResumeHook
 from mmdet_ext.engine.run_files import open_run
@@ -21,7 +22,7 @@ from mmdet_ext.whole_files import write_json
 
 
 def resume_run(
-    run: Path, epochs: int | None, data: str | Path | None, reporter: Reporter
+    run: Path, epochs: int | None, data: str | Path | None, reporter: Reporter, devices: int = 1
 ) -> TrainResult:
     """Go on from a run's last whole checkpoint, as the config in its folder now says.
 
@@ -30,11 +31,13 @@ def resume_run(
         epochs: Its new length in all.
         data: The place to which its data has moved.
         reporter: Is told of the progress.
+        devices: The processes that share each batch.
     """
     _require_run(run)
     with locked(run):
         record = open_run(run)
         config = _load_saved_config(run / record.config, epochs)
+        require_even_shares(config, devices)
         if data is not None:
             move_data(config, data)
         keep_split(config, run)
@@ -58,7 +61,7 @@ def resume_run(
 
         record.data = data_record
         write_json(run / SPLIT_FILE, kept)
-        train_in(run, record, config, reporter, checkpoint, hooks)
+        train_in(run, record, config, reporter, checkpoint, hooks, devices)
         return close_run(run, record, reporter)
 
 

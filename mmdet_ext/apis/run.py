@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmengine import Config
+from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.hooks import Hook
+from mmengine.utils import import_modules_from_strings
 
+import mmdet_ext
 from mmdet_ext.apis.configs import load_config
 from mmdet_ext.apis.evaluate import ScoredSplit, save_samples
 from mmdet_ext.apis.evaluation_data import held_out_digests
@@ -18,9 +21,10 @@ from mmdet_ext.apis.run_data import describe_data, read_split
 from mmdet_ext.engine.fine_tune_hook import start_from
 from mmdet_ext.engine.history import History
 from mmdet_ext.engine.migration import restore_logging
+from mmdet_ext.engine.processes import require_even_shares, run_in_processes
 from mmdet_ext.engine.quiet_runner import locked, quiet_runner, save_config
 from mmdet_ext.engine.record_hook import RecordHook, progress
-from mmdet_ext.engine.run_files import run_history
+from mmdet_ext.engine.run_files import open_run, run_history
 from mmdet_ext.engine.run_record import MODEL_FILE, SPLIT_FILE, Origin, RunRecord
 from mmdet_ext.engine.trained_model import TrainedModel
 from mmdet_ext.errors import UserError
@@ -49,7 +53,9 @@ class TrainResult(NamedTuple):
     history: History
 
 
-def start_run(config_file: Path, start: TrainedModel | None, reporter: Reporter) -> TrainResult:
+def start_run(
+    config_file: Path, start: TrainedModel | None, reporter: Reporter, devices: int = 1
+) -> TrainResult:
     """Train a config in a new folder under ``runs/``, perhaps from a trained model's weights."""
     config = load_config(config_file)
     restore_logging(config)  # it may be an old run's
@@ -57,13 +63,14 @@ def start_run(config_file: Path, start: TrainedModel | None, reporter: Reporter)
     if start is not None:
         start_from(config, start.weights_file)
     require_val(config)
+    require_even_shares(config, devices)
     data, kept = describe_data(config, earlier=None)
     origin = Origin(str(config_file.resolve()), file_digest(config_file))
     record = RunRecord(config=config_file.name, data=data, origin=origin)
     run = new_folder("runs", config_file.stem)
     with locked(run):
         write_json(run / SPLIT_FILE, kept)
-        train_in(run, record, config, reporter)
+        train_in(run, record, config, reporter, devices=devices)
         return close_run(run, record, reporter)
 
 
@@ -83,21 +90,63 @@ def train_in(
     reporter: Reporter,
     resume_from: Path | None = None,
     hooks: Sequence[Hook] = (),
+    devices: int = 1,
 ) -> None:
     """Save the config and the record in a locked folder, train, and validate the last epoch."""
     config.work_dir = str(run.resolve())
     save_config(config, run / record.config)
     record.save(run)
+    if devices == 1:
+        _train(run, record, config, reporter, resume_from, hooks, devices)
+        return
+    run_in_processes(
+        devices, _train_in_new_process, (run, record, config, resume_from, hooks, devices)
+    )
+    saved = open_run(run)
+    record.best = saved.best
+    record.last = saved.last
+
+
+def _train_in_new_process(
+    run: Path,
+    record: RunRecord,
+    config: Config,
+    resume_from: Path | None,
+    hooks: Sequence[Hook],
+    devices: int,
+) -> None:
+    """It has imported nothing of the config's yet, and cannot reach the caller's reporter."""
+    mmdet_ext.register()
+    import_modules_from_strings(**config.get("custom_imports", dict(imports=None)))
+    _train(run, record, config, Reporter(), resume_from, hooks, devices)
+
+
+def _train(
+    run: Path,
+    record: RunRecord,
+    config: Config,
+    reporter: Reporter,
+    resume_from: Path | None,
+    hooks: Sequence[Hook],
+    devices: int,
+) -> None:
+    """What each process does. The first of them records and reports."""
     history = run_history(run)
-    runner = quiet_runner(config, resume_from)
-    resume_command = shlex.join(["mmdet-ext", "train", "--resume", str(run)])
-    reporter.say(f"Training in {run}. If it stops: {resume_command}")
+    runner = quiet_runner(config, resume_from, devices)
+    for hook in hooks:
+        runner.register_hook(hook)
+    if is_main_process():
+        resume_command = shlex.join(["mmdet-ext", "train", "--resume", str(run)])
+        reporter.say(f"Training in {run}. If it stops: {resume_command}")
     with reporter.steps() as show_step:
-        for hook in (*hooks, RecordHook(run, record, history), ProgressHook(reporter, show_step)):
-            runner.register_hook(hook)
+        if is_main_process():
+            runner.register_hook(RecordHook(run, record, history))
+            runner.register_hook(ProgressHook(reporter, show_step))
         runner.train()
         # It may have stopped between its last checkpoint and that one's validation.
-        if progress(runner) not in [entry["step"] for entry in history.evaluations]:
+        validated = [[entry["step"] for entry in history.evaluations]]
+        broadcast_object_list(validated)
+        if progress(runner) not in validated[0]:
             runner.val_loop.run()
 
 

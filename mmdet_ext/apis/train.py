@@ -8,6 +8,7 @@ from mmdet_ext.apis.plan import Options
 from mmdet_ext.apis.reporter import Reporter
 from mmdet_ext.apis.resume import resume_run
 from mmdet_ext.apis.run import TrainResult, start_run
+from mmdet_ext.engine.processes import require_devices
 from mmdet_ext.engine.trained_model import open_model
 from mmdet_ext.errors import UserError
 
@@ -26,6 +27,7 @@ def train(
     seed: int = 0,
     from_: str | Path | None = None,
     resume: str | Path | None = None,
+    devices: int = 1,
     reporter: Reporter | None = None,
 ) -> TrainResult:
     """Check the data, write a config, train it in a new folder under ``runs/``, and evaluate it.
@@ -46,11 +48,14 @@ def train(
         seed: Of the training, and of the split that is made if the data has no val.
         from_: A model file or a run to fine-tune. Classes of the same name keep what they learned.
         resume: The folder of a run to go on with.
+        devices: Train on this many GPUs or, without any, CPU processes. They share each batch.
+            With several, call this under ``if __name__ == "__main__":``.
         reporter: Is told of the progress. By default, a few lines are printed.
 
     Returns:
         The run's folder, its model file, and its evaluation on val.
     """
+    require_devices(devices)
     reporter = reporter or Reporter()
     options = Options(
         model=model,
@@ -69,7 +74,7 @@ def train(
                 "A run has its settings already, and --resume takes only --epochs and --data. "
                 "Edit the config in its folder, or start a new run from it with --from."
             )
-        return resume_run(Path(resume), epochs, data, reporter)
+        return resume_run(Path(resume), epochs, data, reporter, devices)
     if data is None:
         raise UserError("Give the data to train on, or a run to resume.")
 
@@ -79,5 +84,5 @@ def train(
     start = None if from_ is None else open_model(from_, device="cpu")
     if is_config:
         reporter.check_config(str(data))
-        return start_run(Path(data), start, reporter)
-    return start_run(init_config(data, options, start, reporter), None, reporter)
+        return start_run(Path(data), start, reporter, devices)
+    return start_run(init_config(data, options, start, reporter), None, reporter, devices)

@@ -95,8 +95,19 @@ def init(data: str, **choices: Any) -> None:
     type=click.Path(exists=True),
     help="With --resume: the run's data has moved here.",
 )
+@click.option(
+    "--devices",
+    type=click.IntRange(1),
+    default=1,
+    help="Train on this many GPUs or, without any, CPU processes. They share each batch.",
+)
 def train(
-    target: str, from_: str | None, resume: bool, moved_data: str | None, **choices: Any
+    target: str,
+    from_: str | None,
+    resume: bool,
+    moved_data: str | None,
+    devices: int,
+    **choices: Any,
 ) -> None:
     """Check DATA, write a config, train it and evaluate it, in a new folder under runs/.
 
@@ -110,4 +121,6 @@ def train(
 
     data = moved_data if resume else target
     run = target if resume else None
-    print_result(train(data, from_=from_, resume=run, reporter=ConsoleReporter(), **choices))
+    print_result(
+        train(data, from_=from_, resume=run, devices=devices, reporter=ConsoleReporter(), **choices)
+    )

@@ -44,21 +44,27 @@ def unformatted_copy(config: Config) -> Config:
     return Config(copy.deepcopy(config.to_dict()), format_python_code=False)
 
 
-def quiet_runner(config: Config, resume_from: Path | None = None) -> Runner:
+def quiet_runner(config: Config, resume_from: Path | None = None, devices: int = 1) -> Runner:
     """A runner that logs only to its folder, and refuses a backbone that its weights do not fill.
 
     What it takes to get there is no part of ``runner.cfg``, and the runner saves no config.
+    With several ``devices``, this is one of as many processes, which share each batch.
     """
     working = unformatted_copy(config)
     working.log_level = "ERROR"
     working.resume = resume_from is not None
     if resume_from is not None:
         working.load_from = str(resume_from)
+    if devices > 1:
+        working.launcher = "pytorch"
+        working.runner_type = working.get("runner_type", "AnyDeviceRunner")
+        working.train_dataloader.batch_size //= devices
     # mmengine hands out one logger and one visualizer for each name, however many runs there are.
     working.experiment_name = f"{Path(config.work_dir).name}_{next(_RUNNER_NUMBERS)}"
     working.merge_from_dict({"visualizer.name": working.experiment_name})
     runner = RUNNERS.build(working) if "runner_type" in working else Runner.from_cfg(working)
-    Path(runner.work_dir, f"{runner.timestamp}.py").unlink()
+    if runner.rank == 0:
+        Path(runner.work_dir, f"{runner.timestamp}.py").unlink()
     runner.cfg = unformatted_copy(config)
     for handler in runner.logger.handlers:
         if isinstance(handler, logging.FileHandler):

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch.distributed
 from mmdet.models import SingleStageDetector
-from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import is_distributed
 from mmengine.model import is_model_wrapper

@@ -24,7 +24,8 @@ def move_together(tensors: Sequence[Tensor], device: torch.device) -> list[Tenso
     as_bytes = [tensors[i].unsqueeze(-1).view(torch.uint8).flatten() for i in positions]
     joined = torch.cat(as_bytes).to(device)
     # Only in memory of its own is each part aligned for its type.
-    parts = torch.split_with_sizes_copy(joined, [len(part) for part in as_bytes])
+    lengths = [len(part) for part in as_bytes]
+    parts = torch.ops.aten.split_with_sizes_copy(joined, lengths)
     for i, part in zip(positions, parts, strict=True):
         moved[i] = part.view(tensors[i].dtype).view(tensors[i].shape)
     return moved

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torchgen
+from mmdet.models import SingleStageDetector
 from mmdet.registry import MODELS
 from mmdet.structures.mask import BitmapMasks
 from mmengine import Config
@@ -16,11 +17,14 @@ from torch.testing import assert_close
 
 from benchmarks import counts
 from benchmarks.scenes import anchors, random_scene
+from mmdet_ext.engine.native_bfloat16 import has_native_bfloat16
 from mmdet_ext.functional import masks
 from mmdet_ext.functional.devices import HOST, move_together
 from mmdet_ext.models import ATSSAssigner
 from mmdet_ext.models.dense import core
+from tests.commands import cli
 from tests.dense import build, padded_batch
+from tests.integration.test_cli_train import edit, quick_config
 from tests.support import ROOT, assert_same_losses, sample, total
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
@@ -193,3 +197,45 @@ def test_without_fp64_ties_are_decided_as_on_the_cpu(like_mps):
     )
     assert on_gpu.gt_inds.cpu().equal(on_cpu.gt_inds)
     assert missing_on_mps(like_mps.operators) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "capability", "dtype"),
+    [
+        ([], (8, 0), torch.bfloat16),
+        ([], (7, 5), torch.half),
+        (["--masks"], (8, 0), torch.bfloat16),
+        (["--masks"], (7, 5), torch.half),
+    ],
+)
+def test_train_evaluate_and_predict_with_what_init_chooses(
+    project, monkeypatch, options, capability, dtype
+):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: capability)
+    has_native_bfloat16.cache_clear()
+    name = "shapes_centripetalnet_mask" if options else "shapes_atss"
+    config = quick_config(f"{name}.py", *options)
+    edit(config, "epoch_size=16", "epoch_size=4")
+    edit(config, "max_epochs=2", "max_epochs=1")
+    loader = Config.fromfile(config).train_dataloader
+    assert loader.pin_memory
+    assert loader.num_workers > 0
+
+    seen = set()
+    extract_feat = SingleStageDetector.extract_feat
+
+    def noting(model, batch_inputs):
+        feats = extract_feat(model, batch_inputs)
+        is_channels_last = not next(model.backbone.parameters()).is_contiguous()
+        seen.add((model.training, feats[0].device.type, feats[0].dtype, is_channels_last))
+        return feats
+
+    monkeypatch.setattr(SingleStageDetector, "extract_feat", noting)
+    cli("train", config)
+    assert (True, "cuda", dtype, True) in seen
+    seen.clear()
+    cli("evaluate", f"runs/{name}")
+    cli("predict", f"runs/{name}", "shapes/images/val_0000.png", "--score", 0)
+    assert {device for _, device, _, _ in seen} == {"cuda"}
+    assert list(project.glob("evaluations/*/evaluation.json"))
+    assert list(project.glob("predictions/*/results.json"))

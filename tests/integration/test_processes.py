@@ -17,9 +17,12 @@ from torch.nn.parallel import DistributedDataParallel
 from benchmarks.scenes import random_scene
 from mmdet_ext.analysis.twins import build_twins
 from mmdet_ext.engine.processes import require_devices, run_in_processes
+from mmdet_ext.engine.run_files import open_run
 from mmdet_ext.errors import UserError
 from tests import runs
+from tests.commands import cli
 from tests.dense import RECIPES, padded_batch, settings_of
+from tests.integration.test_cli_train import quick_config
 from tests.support import assert_same_gradients, sample, stock_config, total
 
 pytestmark = pytest.mark.slow
@@ -175,3 +178,21 @@ def test_a_process_that_fails_stops_the_others_and_is_named():
 def test_more_processes_than_devices_are_refused():
     with pytest.raises(UserError, match="--devices is 9999"):
         require_devices(9999)
+
+
+def test_train_on_two_devices_shares_each_batch_and_resumes_on_one(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    config = quick_config("shapes_atss.py")
+    cli("train", config, "--devices", 2)
+    record = open_run("runs/shapes_atss")
+    assert torch.load(f"runs/shapes_atss/{record.last}")["meta"]["iter"] == 16  # as in one process
+    assert record.best
+    assert Path("runs/shapes_atss/model.safetensors").exists()
+    assert "Going on after epoch 2" in cli("train", "runs/shapes_atss", "--resume", "--epochs", 3)
+
+
+def test_a_batch_that_cannot_be_shared_evenly_is_refused_before_a_run_is_made(project):
+    runs.stored_config("atss", "run", train_dataloader=dict(batch_size=3)).dump("odd.py")
+    assert "a batch of 3 evenly" in cli("train", "odd.py", "--devices", 2, code=1)
+    assert not Path("runs").exists()
