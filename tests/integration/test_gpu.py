@@ -203,8 +203,8 @@ def test_without_fp64_ties_are_decided_as_on_the_cpu(like_mps):
     ("options", "capability", "dtype"),
     [
         ([], (8, 0), torch.bfloat16),
-        ([], (7, 5), torch.half),
-        (["--masks"], (8, 0), torch.bfloat16),
+        pytest.param([], (7, 5), torch.half, marks=pytest.mark.not_simulated),
+        pytest.param(["--masks"], (8, 0), torch.bfloat16, marks=pytest.mark.not_simulated),
         (["--masks"], (7, 5), torch.half),
     ],
 )
@@ -235,7 +235,7 @@ def test_train_evaluate_and_predict_with_what_init_chooses(
     assert (True, "cuda", dtype, True) in seen
     seen.clear()
     cli("evaluate", f"runs/{name}")
-    cli("predict", f"runs/{name}", "shapes/images/val_0000.png", "--score", 0)
+    cli("predict", f"runs/{name}", min(project.glob("shapes/images/val*")), "--score", 0)
     assert {device for _, device, _, _ in seen} == {"cuda"}
     assert list(project.glob("evaluations/*/evaluation.json"))
     assert list(project.glob("predictions/*/results.json"))

@@ -149,8 +149,9 @@ def note_layout_when_wrapped(rank):
         wrap(self, module, **settings)
 
     DistributedDataParallel.__init__ = noting
-    layout = dict(default_hooks=dict(layout=dict(type="ChannelsLastHook")))
-    runner = runs.short_run("atss", "two", launcher="pytorch", **layout)
+    # A narrower backbone is not given the layout.
+    wide = {"model.backbone.base_channels": 16, "model.neck.in_channels": [16, 32, 64]}
+    runner = runs.short_run("atss", "two", launcher="pytorch", **wide)
     assert layouts == [False]
 
     backbone = runner.model.module.backbone

@@ -33,6 +33,8 @@ WITHOUT_KERNEL = {
 }
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 TAKES_HOST_SCALARS = INDEXING | {"fill_", "index_fill_", "masked_fill", "masked_fill_"}
+# Most CPUs are very slow at these in half precision, so they run in fp32 and are rounded.
+SLOW_IN_HALF = {"addmm", "baddbmm", "bmm", "convolution", "convolution_backward", "mm"}
 
 
 class Counts(NamedTuple):
@@ -157,8 +159,7 @@ def _refuse_mixed_devices(func, args, tensors):
 
 def _compute(func, args, kwargs):
     name = func.overloadpacket.__name__
-    if not name.startswith("convolution") or args[0].itemsize != 2:
+    if name not in SLOW_IN_HALF or args[0].itemsize != 2:
         return func(*args, **kwargs)
-    # Most CPUs convolve very slowly in half precision.
     result = func(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
     return tree_map_only(torch.Tensor, lambda tensor: tensor.to(args[0].dtype), result)
