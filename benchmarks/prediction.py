@@ -35,7 +35,7 @@ DEFAULT_EPOCHS = 6
 STOCK_EPOCHS = 2
 STOCK_RECIPE = ROOT / "configs/atss/atss_r18_quick_bccd.py"
 INFER = """import mmdet.apis
-inferencer = mmdet.apis.DetInferencer("stock.py", "stock.pth")
+inferencer = mmdet.apis.DetInferencer("stock.py", "stock.pth", palette="random")
 inferencer("photos", out_dir="drawn", no_save_pred=False, pred_score_thr=0.3)"""
 
 
