@@ -2,8 +2,11 @@
 
 mmengine's registries import and call whatever dotted name a ``type`` gives, mmcv evaluates the
 ``type`` of an NMS, and some of mmdet's own classes read files. None of that is let through.
+Classes also make a ``type`` of other arguments, and mmengine writes keys into a config's file
+unescaped, so every key and every other text must be a plain word.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +15,22 @@ from mmengine.registry import Registry
 
 from mmdet_ext.errors import UserError
 
+PLAIN_WORD = re.compile(r"[\w-]*")
+TIMM_NAME = re.compile(r"[\w.-]+")  # a ``model_name``, whose weights' tag comes after a dot
+PADDING_MODES = ("zeros", "circular", "zero", "reflect", "replicate")  # mmcv imports any other
+# The arguments that a registry resolves.
+TYPE_KEYS = ("type", "conv_type", "resize_type")
 # The types that no registry resolves, by the key under which their config stands.
 PLAIN_TYPES = dict(nms=("nms", "soft_nms"), roi_layer=("RoIAlign", "RoIPool"))
 # The arguments that name weights, packages or storage to fetch from.
 FETCHING_KEYS = ("init_cfg", "pretrained", "_scope_", "backend_args", "file_client_args")
-# The modules whose classes run a config, evaluate an argument or download as they are built.
+# The modules whose classes run a config, evaluate an argument, read a file or download.
 FETCHING_MODULES = (
+    "mmdet.datasets.transforms.text_transformers",
+    "mmdet.models.dense_heads.atss_vlfusion_head",
+    "mmdet.models.detectors.d2_wrapper",
+    "mmdet.models.detectors.glip",
+    "mmdet.models.detectors.grounding_dino",
     "mmdet.models.detectors.kd_one_stage",
     "mmdet.models.detectors.lad",
     "mmdet.models.language_models",
@@ -56,14 +69,25 @@ def _check(cfg: Any, where: str, registries: list[Registry]) -> None:
             _check(item, f"{where}.{ind}", registries)
     elif isinstance(cfg, Mapping):
         for key, value in cfg.items():
-            if key in FETCHING_KEYS or not isinstance(key, str):
+            if key in FETCHING_KEYS or not isinstance(key, str) or not PLAIN_WORD.fullmatch(key):
                 raise UnsafePartError(f"{where} has the argument {key!r}")
-            if key == "type":
+            if key in TYPE_KEYS:
                 _check_type(value, where, registries)
             else:
                 _check(value, f"{where}.{key}", registries)
-    elif not isinstance(cfg, str | int | float | None):
+    elif isinstance(cfg, str):
+        _check_text(cfg, where)
+    elif not isinstance(cfg, int | float | None):
         raise UnsafePartError(f"{where} is a {type(cfg).__name__}, which is not plain data")
+
+
+def _check_text(text: str, where: str) -> None:
+    key = where.rpartition(".")[2]
+    if key == "padding_mode" and text not in PADDING_MODES:
+        raise UnsafePartError(f"{where} is {text!r}, not one of {PADDING_MODES}")
+    pattern = TIMM_NAME if key == "model_name" else PLAIN_WORD
+    if not pattern.fullmatch(text):
+        raise UnsafePartError(f"{where} is {text!r}, which could name a function or a file")
 
 
 def _check_type(name: Any, where: str, registries: list[Registry]) -> None:

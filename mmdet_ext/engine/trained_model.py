@@ -132,7 +132,14 @@ def _open_model_file(path: Path, device: str) -> TrainedModel:
     try:
         model = revert_sync_batchnorm(MODELS.build(config.model))
         model.load_state_dict(model_file.load_from_safetensors(str(path))["state_dict"])
-    except (RuntimeError, TypeError, KeyError) as error:
+    except (
+        AssertionError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise model_file.ModelFileError(
             f"The model that {path} describes cannot be built with its weights: {error}"
         ) from None

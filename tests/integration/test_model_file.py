@@ -17,6 +17,7 @@ from tests.commands import cli
 from tests.runs import FIXTURES, MODELS
 
 FILE = Path("model.safetensors")
+CONV = dict(type="ConvModule", in_channels=1, out_channels=1, kernel_size=1)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,12 @@ def test_the_file_alone_predicts_what_its_run_does(project, model):
         ("backbone", dict(type="ResNet", depth=18, pretrained="weights.pth")),
         ("test_cfg", dict(nms=dict(type="open('made', 'w')"))),
         ("test_cfg", dict(nms=dict(type="FPN"))),
+        ("test_cfg", dict(nms=[["type", "open('made', 'w')"]])),
+        ("test_cfg", {"a': open('made', 'w'), 'b": 1}),  # --from would write it into a config
+        ("neck", dict(CONV, padding_mode="os.mkdir", padding="made")),
+        ("neck", dict(CONV, padding_mode="this")),
+        ("neck", dict(type="SwinTransformer", patch_cfg=dict(conv_type="this"))),
+        ("bbox_head", dict(type="ATSSVLFusionHead")),
     ],
 )
 def test_a_part_that_is_not_registered_or_would_fetch_is_refused(project, saved_atss, part, cfg):
@@ -74,6 +81,9 @@ def test_a_part_that_is_not_registered_or_would_fetch_is_refused(project, saved_
     ("change", "message"),
     [
         (lambda one: one["test_pipeline"].append(dict(type="os.getcwd")), "test_pipeline.4"),
+        (lambda one: one["test_pipeline"][1].update(resize_type="this"), "not registered"),
+        (lambda one: one["test_pipeline"][1].update(type="RandomSamplingNegPos"), "other files"),
+        (lambda one: one["model"]["neck"].update(in_channels=1), "cannot be built"),
         (lambda one: one.update(format=2), "Upgrade"),
         (lambda one: one.pop("classes"), "damaged.*classes"),
         (lambda one: one["model"]["bbox_head"].update(num_classes=5), "cannot be built"),
