@@ -13,6 +13,7 @@ from mmdet_ext.engine import config_changes
 from mmdet_ext.engine.migration import is_saved_config, restore_logging
 from mmdet_ext.engine.processes import require_even_shares
 from mmdet_ext.engine.quiet_runner import locked
+from mmdet_ext.engine.record_hook import VAL_FINGERPRINT
 from mmdet_ext.engine.resume_hook import ResumeHook
 from mmdet_ext.engine.run_files import open_run
 from mmdet_ext.engine.run_record import MODEL_FILE, RECORD_FILE, SPLIT_FILE, RunRecord
@@ -54,7 +55,9 @@ def resume_run(
             config_changes.require_schedule_to_the_end(config, meta.get("cfg", ""))
             _report_start(run, record, config, meta.get("epoch", 0), reporter)
             old_fingerprints = (record.data or data_record).fingerprints
-            new_val = old_fingerprints["val"] != data_record.fingerprints["val"]
+            # The record is ahead of the checkpoint if the last resumption saved none.
+            scored_val = meta.get(VAL_FINGERPRINT, old_fingerprints["val"])
+            new_val = scored_val != data_record.fingerprints["val"]
             if old_fingerprints != data_record.fingerprints:
                 reporter.say("Note: the data has changed, and the run goes on with it as it is.")
             hooks.append(ResumeHook(config_changes.changes_schedule(changes), new_val))

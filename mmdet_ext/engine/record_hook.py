@@ -12,6 +12,7 @@ from mmdet_ext.engine.run_record import RunRecord
 from mmdet_ext.engine.saved_checkpoints import best_name, file_name
 from mmdet_ext.whole_files import write_json
 
+VAL_FINGERPRINT = "val_fingerprint"  # in a checkpoint's meta: the val that its best score is of
 STEPS_PER_ENTRY = 10  # whose losses are averaged
 RECORDED_APS = ("coco/bbox_mAP", "coco/bbox_mAP_50", "coco/segm_mAP", "coco/segm_mAP_50")
 
@@ -52,6 +53,10 @@ class RecordHook(Hook):
         if aps:
             self.history.evaluations.append(dict(step=progress(runner), **aps))
         self._save(runner)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if self.record.data is not None:
+            checkpoint["meta"][VAL_FINGERPRINT] = self.record.data.fingerprints["val"]
 
     def _add_losses(self, step: int) -> None:
         entry: dict[str, float] = dict(step=step)

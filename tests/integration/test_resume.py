@@ -12,6 +12,7 @@ from mmengine.hooks import Hook
 import mmdet_ext
 from mmdet_ext.apis.configs import build_records
 from mmdet_ext.apis.evaluate import ScoredSplit
+from mmdet_ext.apis.progress import ProgressHook
 from mmdet_ext.data.shapes import write_shapes
 from mmdet_ext.engine.fine_tune_hook import start_from, with_num_classes
 from mmdet_ext.engine.quiet_runner import locked, quiet_runner
@@ -167,6 +168,26 @@ def test_moved_and_renamed_data_takes_one_option_and_keeps_the_split(run):
     assert "Epoch 3/3" in output and "has changed" not in output
     assert "split_file" in (run / "mine.py").read_text()  # so it was drawn otherwise
     assert val_images(run) == before
+
+
+def test_the_best_score_of_another_val_is_dropped_even_after_an_interrupted_resumption(
+    run, monkeypatch
+):
+    coco = json.loads(Path("shapes/annotations/train.json").read_text())
+    for annotation in coco["annotations"]:
+        annotation["bbox"][2] -= 1
+    Path("shapes/annotations/train.json").write_text(json.dumps(coco))
+    best_scores = []
+
+    def press_ctrl_c(hook, runner):
+        best_scores.append(runner.message_hub.get_info("best_score"))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ProgressHook, "before_train", press_ctrl_c)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            mmdet_ext.train(resume=run, epochs=3)
+    assert best_scores == [None, None]
 
 
 def test_other_data_and_a_val_that_was_trained_on_are_refused(run):
