@@ -1,7 +1,6 @@
 """Training a config in a run's folder, and closing the run with its evaluation and model file."""
 
 import hashlib
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from mmdet_ext.engine.migration import restore_logging
 from mmdet_ext.engine.processes import require_even_shares, run_in_processes
 from mmdet_ext.engine.quiet_runner import locked, quiet_runner, save_config
 from mmdet_ext.engine.record_hook import RecordHook, progress
-from mmdet_ext.engine.run_files import open_run, run_history
+from mmdet_ext.engine.run_files import open_run, resume_command, run_history
 from mmdet_ext.engine.run_record import MODEL_FILE, SPLIT_FILE, Origin, RunRecord
 from mmdet_ext.engine.trained_model import TrainedModel
 from mmdet_ext.errors import UserError
@@ -136,8 +135,7 @@ def _train(
     for hook in hooks:
         runner.register_hook(hook)
     if is_main_process():
-        resume_command = shlex.join(["mmdet-ext", "train", "--resume", str(run)])
-        reporter.say(f"Training in {run}. If it stops: {resume_command}")
+        reporter.say(f"Training in {run}. If it stops: {resume_command(run)}")
     with reporter.steps() as show_step:
         if is_main_process():
             runner.register_hook(RecordHook(run, record, history))

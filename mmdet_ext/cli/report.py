@@ -12,6 +12,7 @@ from mmdet_ext.cli.check import check_config, check_data, conclude
 from mmdet_ext.cli.console import console, with_progress
 from mmdet_ext.cli.evaluate import print_evaluation
 from mmdet_ext.data.source import Source
+from mmdet_ext.engine.run_files import resume_command
 
 
 class ConsoleReporter(Reporter):
@@ -53,4 +54,4 @@ def print_result(result: TrainResult) -> None:
     if result.history.was_still_rising():
         epochs = 2 * int(result.history.evaluations[-1]["step"])
         console.print("\nAP was still rising at the end. To train on, for as long again:")
-        console.print(shlex.join(["mmdet-ext", "train", "--resume", run, "--epochs", str(epochs)]))
+        console.print(f"{resume_command(run)} --epochs {epochs}")

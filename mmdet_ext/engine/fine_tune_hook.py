@@ -6,12 +6,12 @@ from typing import Any
 from mmdet.registry import HOOKS, MODELS
 from mmengine import Config
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.source import refuse
+from mmdet_ext.engine.pretrained_hook import skip_pretrained_backbone, unwrapped_model
 
 # The heads whose outputs are the classes for one anchor after another.
 PER_ANCHOR_HEADS = ("bbox_head.", "mask_head.")
@@ -42,7 +42,7 @@ class FineTuneHook(Hook):
         if not old_classes or old_classes == classes:
             return
         weights = checkpoint["state_dict"]
-        fresh = _detector(runner).state_dict()
+        fresh = unwrapped_model(runner).state_dict()
         wider = MODELS.build(with_num_classes(runner.cfg.model, len(classes) + 1)).state_dict()
         for key, weight in fresh.items():
             if key not in weights or wider[key].shape == weight.shape:
@@ -75,17 +75,6 @@ def with_num_classes(cfg: Any, num_classes: int) -> Any:
     if "num_classes" in copy:
         copy["num_classes"] = num_classes
     return copy
-
-
-def skip_pretrained_backbone(runner: Runner) -> None:
-    """Have ``init_weights`` pass over the backbone, and so download nothing."""
-    backbone = getattr(_detector(runner), "backbone", None)
-    if backbone is not None:
-        backbone.is_init = True
-
-
-def _detector(runner: Runner) -> nn.Module:
-    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 def _by_name(old: Tensor, old_classes: list[str], fresh: Tensor, classes: list[str]) -> Tensor:

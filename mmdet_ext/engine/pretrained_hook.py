@@ -1,4 +1,4 @@
-"""Refusing to train a backbone that its pretrained weights leave partly random."""
+"""A backbone's pretrained weights: refusing those that leave it partly random, or skipping them."""
 
 import re
 from collections.abc import Mapping
@@ -80,10 +80,20 @@ class FilledBackboneHook(Hook):
             self._is_filled[full_name] = fits or self._is_filled.get(full_name, False)
 
 
+def skip_pretrained_backbone(runner: Runner) -> None:
+    """Have ``init_weights`` pass over the backbone, and so download nothing."""
+    backbone: Any = _backbone(runner)
+    backbone.is_init = True
+
+
+def unwrapped_model(runner: Runner) -> nn.Module:
+    """The detector, without its wrapper for several processes."""
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
+
+
 def _backbone(runner: Runner) -> nn.Module:
     """The model's backbone, or an empty module if it has none."""
-    model = runner.model.module if is_model_wrapper(runner.model) else runner.model
-    return getattr(model, "backbone", nn.Module())
+    return getattr(unwrapped_model(runner), "backbone", nn.Module())
 
 
 def _plugin_prefixes(backbone: nn.Module) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
-from mmdet_ext.engine.fine_tune_hook import skip_pretrained_backbone
+from mmdet_ext.engine.pretrained_hook import skip_pretrained_backbone
 from mmdet_ext.engine.saved_checkpoints import file_name, is_whole
 from mmdet_ext.errors import UserError
 

@@ -29,9 +29,13 @@ def run_checkpoint(run: str | Path) -> Path:
     record = open_run(run)
     checkpoint = best_checkpoint(Path(run), record.best) or last_checkpoint(Path(run), record.last)
     if checkpoint is None:
-        command = shlex.join(["mmdet-ext", "train", "--resume", str(run)])
-        raise UserError(f"{run} has no checkpoint that is whole. Go on with: {command}")
+        raise UserError(f"{run} has no checkpoint that is whole. Go on with: {resume_command(run)}")
     return checkpoint
+
+
+def resume_command(run: str | Path) -> str:
+    """What to type in a shell to go on with a run."""
+    return shlex.join(["mmdet-ext", "train", "--resume", str(run)])
 
 
 def run_history(run: str | Path) -> History:
