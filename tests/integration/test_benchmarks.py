@@ -71,3 +71,7 @@ def test_the_docs_have_every_experiment(name):
     rows = json.loads((ROOT / f"docs/experiments/{name}.json").read_text("utf-8"))
     assert [row["title"] for row in rows] == [row.title for row in TABLES[name]]
     assert markdown(rows) in (ROOT / "docs/experiments.md").read_text("utf-8")
+
+
+def test_the_docs_have_the_counts():
+    assert table(recorded_result("counts")) in (ROOT / "docs/benchmarks.md").read_text("utf-8")
