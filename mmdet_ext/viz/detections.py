@@ -37,6 +37,7 @@ MASK_OPACITY = 0.45
 MIN_FONT_SIZE = 11  # pixels
 SMALL_OBJECT = 3  # its longer side, in font sizes
 MAX_CAPTION_SHARE = 0.1  # of the image; more would hide a crowded one
+MIN_CAPTIONS = 10  # that are tried, however small the image is
 JPEG_QUALITY = 90
 
 
@@ -85,7 +86,7 @@ def draw_detections(
         if scores is not None:
             words.append(_word(f"{scores[rank]:.2f}", DEFAULT_FONT, font_size, _color(label)))
         captions.place(np.hstack(words), bboxes[rank])
-        if captions.is_full:
+        if captions.is_full and rank + 1 >= MIN_CAPTIONS:
             break
     return picture
 

@@ -113,3 +113,9 @@ def test_a_name_is_written_in_an_installed_font_that_has_its_letters(installed_f
 def test_without_such_a_font_a_class_goes_by_its_label(installed_fonts):
     one = found([BOX], [1], [0.9])
     assert np.array_equal(drawn(one, CHINESE), drawn(one, ["class 0", "class 1"]))
+
+
+def test_a_few_objects_all_get_captions_in_a_small_image():
+    bboxes = [[0, top, 60, top + 14] for top in (14, 45, 76)]
+    picture = drawn(found(bboxes, [0, 1, 0], [0.9, 0.8, 0.7]), shape=(90, 90))
+    assert all(picture[y1 - 5].any() for _, y1, _, _ in bboxes)
