@@ -29,7 +29,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	for part in functions assigner dense whole corner wide commands data counts; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
+	for part in functions assigner dense whole corner wide commands prediction data counts; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done
 
 bench-gpu:
 	$(MAKE) bench ARGS="--device cuda $(ARGS)"

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -50,13 +51,16 @@ def table(result: dict) -> str:
 
 def record(name: str, rows: list[dict], device: str, keep_others: bool) -> None:
     """Store the rows, and remake their table in the docs."""
-    path = ROOT / f"benchmarks/results/{name}.{torch.device(device).type}.json"
+    kind = torch.device(device).type
+    if "ONEDNN_MAX_CPU_ISA" in os.environ:  # a CPU that is held to older instructions
+        kind += f"-{os.environ['ONEDNN_MAX_CPU_ISA'].lower()}"
+    path = ROOT / f"benchmarks/results/{name}.{kind}.json"
     if keep_others and path.exists():
         kept = json.loads(path.read_text(encoding="utf-8"))["rows"]
         rows = list({row["Work"]: row for row in [*kept, *rows]}.values())
     result = {"device": device_name(device), "torch": torch.__version__, "rows": rows}
     path.write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-    stored = sorted(path.parent.glob(f"{name}.*.json"))
+    stored = sorted(path.parent.glob(f"{name}.*.json"), key=lambda file: file.stem)
     tables = "\n\n".join(table(json.loads(file.read_text(encoding="utf-8"))) for file in stored)
     page = ROOT / "docs/benchmarks.md"
     before, _, after = page.read_text(encoding="utf-8").split(marker := f"<!-- {name} -->")

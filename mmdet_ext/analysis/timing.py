@@ -24,7 +24,8 @@ def device_name(device: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else []
     name = names[0] if names else platform.processor()
-    return f"CPU ({name}, {torch.get_num_threads()} threads)"
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"CPU ({name}, {capability}, {torch.get_num_threads()} threads)"
 
 
 def seconds(work: Work, device: str) -> float:

@@ -105,6 +105,15 @@ def suits_channels_last(module: nn.Module) -> bool:
     return all(_is_known(layer) and not _crashes(layer) for layer in module.modules())
 
 
+def as_channels_last(batch_inputs: torch.Tensor, model: nn.Module) -> torch.Tensor:
+    """The batch in that layout, which then carries through the model, if it suits the model."""
+    if batch_inputs.is_contiguous(memory_format=torch.channels_last):
+        return batch_inputs  # which spares a look at every layer
+    if suits_channels_last(model):
+        return batch_inputs.contiguous(memory_format=torch.channels_last)
+    return batch_inputs
+
+
 def use_channels_last(model: nn.Module) -> None:
     """Store the model's weights channels-last if that suits it. Its values are kept."""
     if suits_channels_last(model):

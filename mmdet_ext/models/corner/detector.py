@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.masks import align_rois, mask_targets, paste_masks, sample_rois
-from mmdet_ext.models.channels_last import suits_channels_last
+from mmdet_ext.models.channels_last import as_channels_last
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.fast_layers import set_fast_layers
 from mmdet_ext.models.geometry import ImageGeometry
@@ -92,9 +92,8 @@ class CornerNet(stock.CornerNet):
             Their maps. These are channels-last if every layer is known to take that.
         """
         has_our_head = isinstance(self.bbox_head, CentripetalHead)
-        if self.fast_layers and has_our_head and suits_channels_last(self):
-            # The layout carries through the backbone.
-            batch_inputs = batch_inputs.contiguous(memory_format=torch.channels_last)
+        if self.fast_layers and has_our_head:
+            batch_inputs = as_channels_last(batch_inputs, self)
         return super().extract_feat(batch_inputs)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Any]:

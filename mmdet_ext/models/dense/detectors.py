@@ -1,13 +1,12 @@
 """RetinaNet, FCOS and ATSS with fast layers in the backbone, the neck and the head."""
 
-import torch
 from mmdet.models import detectors as stock
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmdet.utils import ConfigType, OptConfigType, OptMultiConfig
 from torch import Tensor
 
-from mmdet_ext.models.channels_last import suits_channels_last
+from mmdet_ext.models.channels_last import as_channels_last
 from mmdet_ext.models.fast_layers import set_fast_layers
 from mmdet_ext.ops.conv import runs_eagerly_on_cpu
 from mmdet_ext.registry import replaces_stock
@@ -57,9 +56,8 @@ class FastSingleStageDetector(stock.SingleStageDetector):
         return super().predict(self._in_fastest_layout(batch_inputs), batch_data_samples, rescale)
 
     def _in_fastest_layout(self, batch_inputs: Tensor) -> Tensor:
-        """The input's layout carries through the whole model."""
-        if self.fast_layers and runs_eagerly_on_cpu(batch_inputs) and suits_channels_last(self):
-            return batch_inputs.contiguous(memory_format=torch.channels_last)
+        if self.fast_layers and runs_eagerly_on_cpu(batch_inputs):
+            return as_channels_last(batch_inputs, self)
         return batch_inputs
 
 
