@@ -46,6 +46,8 @@ def divide(
     split_of_dir = {name: named.get(folder.parts(name)) for name in by_directory(candidates)}
     listings = [*declared, *_lists_for_the_rest(folder, pairs, declared, split_of_dir)]
     listings = _of_separate_exports(folder, listings, set(named.values()))
+    if not any(listing.split == "val" and listing.images for listing in listings):
+        listings = [_without_named_splits(listing, split_of_dir) for listing in listings]
 
     members: dict[str | None, list[str]] = defaultdict(list)
     origins: dict[str | None, list[str]] = defaultdict(list)
@@ -85,7 +87,9 @@ def divide(
         left_out[image] = "in no split"
         if image in pairs.label_of:
             left_out[pairs.label_of[image]] = "of images in no split"
+    used = [image for images in splits.values() for image in images]
     problems = _missing(folder, pairs, listings, "train" in listed_splits, left_out)
+    problems += _labels_astray(folder, pairs, used)
     in_order = dict.fromkeys([*candidates, *folder.images])
     order = {image: index for index, image in enumerate(in_order)}
     split_origins, _ = settle_train(origins)
@@ -140,6 +144,17 @@ def _of_separate_exports(folder: Folder, listings: list[Listing], named: set[str
     return placed
 
 
+def _without_named_splits(listing: Listing, split_of_dir: dict[str, str | None]) -> Listing:
+    """``train: images`` alone does not undo a division into ``images/train`` and ``images/val``."""
+    if listing.split != "train" or not listing.directory:
+        return listing
+    splits = [split_of_dir.get(os.path.dirname(image)) for image in listing.images]
+    if not {"train", "val"} <= set(splits):
+        return listing
+    pairs = zip(listing.images, splits, strict=True)
+    return listing._replace(images=[image for image, split in pairs if split in ("train", None)])
+
+
 def _refuse_dead_declarations(
     folder: Folder, listings: list[Listing], members: dict[str | None, list[str]], pairs: Pairs
 ) -> None:
@@ -190,6 +205,24 @@ def _missing(
             text = f"images in {listing.origin} that were not found"
             problems += problems_with(folder.root, text, listing.missing)
     return problems
+
+
+def _labels_astray(folder: Folder, pairs: Pairs, used: list[str]) -> list[Problem]:
+    """A directory without labels is no background if most of it has orphans of its names."""
+    orphan_of_stem = {stem_of(orphan): orphan for orphan in pairs.orphans}
+    astray = []
+    for directory, images in by_directory(used).items():
+        if not pairs.label_of.keys().isdisjoint(images):
+            continue
+        orphans = [orphan_of_stem[stem] for stem in map(stem_of, images) if stem in orphan_of_stem]
+        if 2 * len(orphans) > len(images):
+            label_dir = os.path.dirname(orphans[0])
+            astray.append(f"{folder.name(directory)} and {folder.name(label_dir)}")
+    text = (
+        "directories of images without labels, and of labels with their names; name the two "
+        "alike, or give background images empty label files"
+    )
+    return problems_with(folder.root, text, astray, fatal=True)
 
 
 def _once(folder: Folder, images: list[str], order: dict[str, int]) -> list[str]:

@@ -24,7 +24,7 @@ from mmdet_ext.data.formats.lists import Listing, ListReader, list_lines
 from mmdet_ext.data.formats.pairs import Pairs, pair_with_images, swap_last
 from mmdet_ext.data.formats.per_image import Annotation, Instance, join
 from mmdet_ext.data.formats.yolo_classes import ClassList
-from mmdet_ext.data.formats.yolo_settings import Entry, Settings
+from mmdet_ext.data.formats.yolo_settings import Settings
 from mmdet_ext.data.images import loaded_size
 from mmdet_ext.data.locate import IMAGE_DIRS, is_derived
 from mmdet_ext.data.records import DataError, Reading, problems_with
@@ -129,6 +129,7 @@ def _listings(folder: Folder, settings: list[Settings], pairs: Pairs) -> list[Li
     reader = ListReader(folder, pairs)
     listings = []
     for one in settings:
+        own = []
         for entry in one.entries:
             origin = f"{entry.written} in {folder.name(one.file)}"
             if one.val_repeats_train and entry.split == "val":
@@ -137,22 +138,22 @@ def _listings(folder: Folder, settings: list[Settings], pairs: Pairs) -> list[Li
                 origin += ", whose val only repeats it"
             if entry.path and os.path.isfile(entry.path):
                 listing = reader.read(entry.path, entry.split)
-                listings.append(listing._replace(file=one.file, origin=origin))
+                own.append(listing._replace(file=one.file, origin=origin))
             else:
-                images = _without_inner_splits(images_under[entry.path], entry, one)
-                listings.append(
-                    Listing(entry.split, one.file, origin, images, directory=entry.path)
-                )
+                images = images_under[entry.path]
+                own.append(Listing(entry.split, one.file, origin, images, directory=entry.path))
+        listings += [_without_inner_splits(listing, own) for listing in own]
     return listings
 
 
-def _without_inner_splits(images: list[str], entry: Entry, settings: Settings) -> list[str]:
-    """With ``train: images`` and ``val: images/val``, what lies in the latter does not train."""
-    if entry.split != "train" or not images:
-        return images
-    others = [one.path for one in settings.entries if one.split != "train" and one.path]
-    inner = tuple(path + os.sep for path in others if path.startswith(f"{entry.path}{os.sep}"))
-    return [image for image in images if not image.startswith(inner)]
+def _without_inner_splits(listing: Listing, listings: list[Listing]) -> Listing:
+    """With ``train: images``, the part that val or test takes of it does not train."""
+    if listing.split != "train" or not listing.directory:
+        return listing
+    whole = set(listing.images)
+    others = [one for one in listings if one.split != "train" and not whole.issubset(one.images)]
+    taken = {image for one in others for image in one.images}
+    return listing._replace(images=[image for image in listing.images if image not in taken])
 
 
 def _class_lists(folder: Folder, has_names: bool) -> list[ClassList]:
@@ -244,7 +245,15 @@ def _class_list(
             f"{directory} has YOLO labels, but {folder.given or folder.root} does not name their "
             "classes. Add a classes.txt with a name on each line, or names in a data.yaml."
         )
-    return yolo_classes.agreed(next(filter(None, nearby), lists))
+    chosen = yolo_classes.agreed(next(filter(None, nearby), lists))
+    names = [name for name in chosen.names if name]
+    for one in settings:
+        if one.num_classes not in (None, len(names)):
+            raise DataError(
+                f"{one.file} has {one.num_classes} classes, but its file of names is not found, "
+                f"and {chosen.file} has {len(names)}: {names[:20]}. Correct names in the former."
+            )
+    return chosen
 
 
 def _read_lines(path: str, num_keypoint_values: int) -> list[_Line]:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import yaml
@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     classes: ClassList
     entries: list[Entry]
     num_keypoint_values: int = 0
+    num_classes: int | None = None  # as stated, for settings whose names are not to be found
 
     @property
     def val_repeats_train(self) -> bool:
@@ -140,7 +141,12 @@ def read_settings(folder: Folder, path: str) -> Settings | None:
     if not isinstance(values, dict) or values.keys().isdisjoint(["names", "train"]):
         return None
     classes = ClassList(path, _yaml_names(path, values) if "names" in values else [])
-    return Settings(path, classes, _entries(folder, path, values), _keypoint_values(path, values))
+    entries = _entries(folder, path, values)
+    return Settings(path, classes, entries, _keypoint_values(path, values))
+
+
+def _count(value: object) -> int | None:
+    return int(str(value)) if str(value).isdecimal() else None
 
 
 def _yaml_names(path: str, values: dict[str, Any]) -> list[str]:
@@ -149,8 +155,8 @@ def _yaml_names(path: str, values: dict[str, Any]) -> list[str]:
         names = [names.get(str(number)) for number in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(n, str) and n.strip() for n in names):
         raise DataError(f"{path}: names must be a list, or be numbered from 0 without gaps.")
-    count = str(values.get("nc", ""))
-    if count.isdecimal() and int(count) != len(names):
+    count = _count(values.get("nc"))
+    if count not in (None, len(names)):
         raise DataError(f"{path}: nc is {count}, but there are {len(names)} names: {names[:20]}.")
     return [clean_name(name) for name in names]
 
@@ -173,26 +179,45 @@ def _read_darknet(folder: Folder, path: str) -> Settings:
     classes = ClassList(path, [])
     if names_file and os.path.isfile(names_file):
         classes = read_class_file(names_file)
-    return Settings(path, classes, _entries(folder, path, values))
+    num_classes = _count(values.get("classes"))
+    return Settings(path, classes, _entries(folder, path, values), num_classes=num_classes)
 
 
 def _entries(folder: Folder, file: str, values: dict[str, Any]) -> list[Entry]:
     base = values.get("path", "")
-    entries = []
+    declared = []
     for key, split in SPLIT_WORDS.items():
         value = values.get(key, [])
         for written in value if isinstance(value, list) else [value]:
             if not isinstance(written, str) or not isinstance(base, str):
                 raise DataError(f"{file}: path and {key} must be paths, not {base!r}, {written!r}.")
             if written.lower() not in NOTHING:
-                entries.append(Entry(split, written, _resolve(folder, file, base, written)))
-    return entries
+                declared.append((split, written))
+    all_written = [written for _, written in declared]
+    return [
+        Entry(split, written, _resolve(folder, file, base, written, all_written))
+        for split, written in declared
+    ]
 
 
-def _resolve(folder: Folder, file: str, base: str, written: str) -> str | None:
-    """Where a path of the settings leads: as it is written, or else without a dead prefix."""
+def _joined(base: str, written: str) -> str:
+    return posixpath.join(base.replace("\\", "/"), written.replace("\\", "/"))
+
+
+def _steps(path: str) -> list[str]:
+    return [part for part in path.split("/") if part not in ("", ".")]
+
+
+def _resolve(
+    folder: Folder, file: str, base: str, written: str, all_written: Sequence[str] = ()
+) -> str | None:
+    """Where a path of the settings leads: as it is written, or else without a dead prefix.
+
+    A prefix is not dead if it names a split, or tells the path from another of ``all_written``:
+    ``valid/images``, and ``site_b/images`` beside ``site_a/images``, are not just any ``images``.
+    """
     home = os.path.dirname(file)
-    joined = posixpath.join(base.replace("\\", "/"), written.replace("\\", "/"))
+    joined = _joined(base, written)
     as_written = os.path.normpath(os.path.join(home, os.path.expanduser(joined)))
     beside = os.path.normpath(os.path.join(home, joined.removeprefix("../")))
     if joined.startswith("../") and os.path.exists(beside) and is_within(beside, home):
@@ -200,11 +225,14 @@ def _resolve(folder: Folder, file: str, base: str, written: str) -> str | None:
     exists = os.path.exists(as_written)
     if exists and is_within(as_written, folder.root):
         return as_written
-    parts = [part for part in joined.split("/") if part not in ("", ".")]
+    parts = _steps(joined)
+    all_parts = [_steps(_joined(base, other)) for other in all_written]
     for start in range(len(parts)):
         tail = parts[start:]
-        if splits_named(parts[start - 1 : start]) and not splits_named(tail):
-            break  # "valid/images" is not just any "images"
+        drops_a_split = splits_named(parts[start - 1 : start])
+        fits_another = any(other != parts and other[-len(tail) :] == tail for other in all_parts)
+        if start and (drops_a_split or fits_another) and not splits_named(tail):
+            break
         found = _find_tail(folder, file, tail)
         if found is None:
             continue
