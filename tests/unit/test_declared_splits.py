@@ -3,6 +3,7 @@
 import pytest
 
 from mmdet_ext.data.records import DataError
+from mmdet_ext.data.source import read_source
 from tests.layouts import cats, empty, images, lay_out, notes, read_back, yolo
 
 
@@ -60,3 +61,12 @@ def test_another_class_file_stands_in_for_a_missing_one_only_if_the_count_fits(t
         read_back(tmp_path)
     lay_out(tmp_path, {"classes.txt": "cat"})
     assert read_back(tmp_path) == dict(all=cats("images"))
+
+
+def test_numbered_class_lines_are_refused_only_out_of_order(tmp_path):
+    lay_out(tmp_path, yolo("images"), {"classes.txt": "1 dog\n0 cat"})
+    with pytest.raises(DataError, match="out of order"):
+        read_back(tmp_path)
+    for names in (["0 cat", "1 dog"], ["2 euro", "1 euro"]):
+        lay_out(tmp_path, {"classes.txt": "\n".join(names)})
+        assert read_source(tmp_path).classes == names

@@ -10,6 +10,7 @@ from mmdet_ext.data.records import DataError, clean_name
 
 CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 LINE_END = re.compile(r"\r*\n|\r")
+LEADING_NUMBER = re.compile(r"(\d{1,6})[:,]? ")
 
 
 class ClassList(NamedTuple):
@@ -47,8 +48,15 @@ def class_files(folder: Folder) -> list[str]:
 
 
 def read_class_file(path: str) -> ClassList:
-    """A file with a name on each line."""
-    return ClassList(path, [clean_name(line) for line in LINE_END.split(read_text(path).rstrip())])
+    """A file with a name on each line. Lines such as "0 cat" must stand in their own order."""
+    names = [clean_name(line) for line in LINE_END.split(read_text(path).rstrip())]
+    numbers = [int(match[1]) for match in map(LEADING_NUMBER.match, names) if match]
+    if sorted(numbers) == list(range(len(names))) and numbers != sorted(numbers):
+        raise DataError(
+            f"{path} numbers its classes out of order: {names[:20]}. A class's number is that of "
+            "its line, from 0, so sort the lines or remove the numbers."
+        )
+    return ClassList(path, names)
 
 
 def agreed(lists: Sequence[ClassList]) -> ClassList:
