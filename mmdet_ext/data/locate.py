@@ -7,7 +7,7 @@ there is missing, even if another directory has a file of its name.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from mmdet_ext.data.files import (
@@ -47,6 +47,7 @@ class _Search(NamedTuple):
     stems: list[str]
     suffixes: list[str]
     allowed: Callable[[str], bool] | None
+    among: Collection[str] | None
 
     def hits_by_root(
         self, places: dict[_Place, list[int]], num_dropped: int, start: Parts | None
@@ -56,7 +57,7 @@ class _Search(NamedTuple):
         for place, indices in places.items():
             tail = place.parts[num_dropped:]
             if start is None:
-                directories = _directories(self.folder, tail, indices, self.stems)
+                directories = self._directories(tail, indices)
             else:
                 directories = dict.fromkeys(self.folder.image_dirs_at(start + tail), indices)
             for directory in filter(self.allowed, directories):
@@ -68,6 +69,19 @@ class _Search(NamedTuple):
                     if files := [file for file in namesakes if file.lower().endswith(suffix)]:
                         roots[root][index] = files
         return roots
+
+    def _directories(self, tail: Parts, indices: list[int]) -> dict[str, list[int]]:
+        """The directories whose path ends with ``tail``, and the names that each may hold."""
+        if tail:
+            return dict.fromkeys(self.folder.dirs_ending.get(tail, ()), indices)
+        holders = defaultdict(list)
+        for index in indices:
+            directories: Collection[str] = self.folder.dirs_with_stem.get(self.stems[index], ())
+            if self.among is not None:
+                directories = min(directories, self.among, key=len)
+            for directory in directories:
+                holders[directory].append(index)
+        return holders
 
 
 def is_derived(folder: Folder, directory: str) -> bool:
@@ -81,6 +95,7 @@ def locate_images(
     anchor: str,
     any_suffix: bool = False,
     allowed: Callable[[str], bool] | None = None,
+    among: Collection[str] | None = None,
 ) -> list[str | None]:
     """Find the image of each name.
 
@@ -90,6 +105,7 @@ def locate_images(
         anchor: The file or directory that gives the names.
         any_suffix: Whether ``a.png`` will do if there is no ``a.jpg``.
         allowed: Whether a directory may hold the images. Any may, if None.
+        among: In place of ``allowed``, the directories that may. Namesakes in others cost no time.
 
     Returns:
         A path for each name, or None where the image is missing.
@@ -106,7 +122,9 @@ def locate_images(
     for directory, indices in by_text.items():
         pending[_place(directory)] += indices
 
-    search = _Search(folder, stems, suffixes, allowed)
+    if among is not None:
+        allowed = among.__contains__
+    search = _Search(folder, stems, suffixes, allowed, among)
     found: list[str | None] = [None] * len(names)
     home = folder.parts(os.path.dirname(anchor))
     deepest = max((len(place.parts) for place in pending), default=0)
@@ -157,19 +175,6 @@ def _place(directory: str) -> _Place:
     parts = parts_of(directory)[:-1]
     start = tuple(part for part in parts if part in ("", "..") or part.endswith(":"))
     return _Place(start, tuple(part for part in parts if part != "." and part not in start))
-
-
-def _directories(
-    folder: Folder, tail: Parts, indices: list[int], stems: list[str]
-) -> dict[str, list[int]]:
-    """The directories whose path ends with ``tail``, and the names that each may hold."""
-    if tail:
-        return dict.fromkeys(folder.dirs_ending.get(tail, ()), indices)
-    holders = defaultdict(list)
-    for index in indices:
-        for directory in folder.dirs_with_stem.get(stems[index], ()):
-            holders[directory].append(index)
-    return holders
 
 
 def _choose_root(folder: Folder, roots: dict[str, Hits], anchor: str, names: Sequence[str]) -> Hits:

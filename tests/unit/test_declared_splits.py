@@ -2,9 +2,10 @@
 
 import pytest
 
+from mmdet_ext.data import locate
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.source import read_source
-from tests.layouts import cats, empty, images, lay_out, notes, read_back, yolo
+from tests.layouts import cats, empty, images, lay_out, notes, read_back, voc, yolo
 
 
 def settings(text):
@@ -70,3 +71,23 @@ def test_numbered_class_lines_are_refused_only_out_of_order(tmp_path):
     for names in (["0 cat", "1 dog"], ["2 euro", "1 euro"]):
         lay_out(tmp_path, {"classes.txt": "\n".join(names)})
         assert read_source(tmp_path).classes == names
+
+
+def test_the_lists_of_each_export_are_matched_with_its_own_images_alone(tmp_path, monkeypatch):
+    searched = []
+    search = locate._Search._directories
+
+    def counted(*arguments):
+        directories = search(*arguments)
+        searched.extend(directories)
+        return directories
+
+    monkeypatch.setattr(locate._Search, "_directories", counted)
+    expected = dict(train={}, val={})
+    for clip in range(10):
+        lay_out(tmp_path, voc(f"{clip}/JPEGImages", f"{clip}/Annotations"))
+        for split, stem in (("train", "0"), ("val", "1")):
+            lay_out(tmp_path, {f"{clip}/ImageSets/Main/{split}.txt": stem})
+            expected[split] |= cats(f"{clip}/JPEGImages", stem)
+    assert read_back(tmp_path) == expected
+    assert len(searched) == 20

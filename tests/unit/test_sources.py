@@ -285,13 +285,13 @@ def test_a_folder_is_read_once_until_a_file_changes(tmp_path):
 
 def test_repeated_file_names_are_not_searched_for_directory_by_directory(tmp_path, monkeypatch):
     searches = []
-    search = locate._directories
+    search = locate._Search._directories
 
     def counted(*arguments):
         searches.append(arguments)
         return search(*arguments)
 
-    monkeypatch.setattr(locate, "_directories", counted)
+    monkeypatch.setattr(locate._Search, "_directories", counted)
     for clip in range(30):
         lay_out(tmp_path, layouts.voc(f"frames/{clip}", f"xml/{clip}"))
     assert read_source(tmp_path).images.used == 60

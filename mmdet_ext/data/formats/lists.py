@@ -1,10 +1,19 @@
 """Text files that list a split's images, such as ``train.txt``."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mmdet_ext.data.files import IMAGE_SUFFIXES, Folder, by_directory, parts_of, read_text, stem_of
+from mmdet_ext.data.files import (
+    IMAGE_SUFFIXES,
+    Folder,
+    ancestors,
+    by_directory,
+    parts_of,
+    read_text,
+    stem_of,
+)
 from mmdet_ext.data.formats.pairs import Pairs
 from mmdet_ext.data.locate import locate_images, pick_image, split_suffix
 from mmdet_ext.data.records import DataError
@@ -40,11 +49,15 @@ def list_lines(path: str) -> list[str]:
 
 
 class ListReader:
-    """Reads lists of images. A bare name means an image in a directory that has labels."""
+    """Reads lists of images. A bare name means an image in the nearest directories with labels."""
 
     def __init__(self, folder: Folder, pairs: Pairs) -> None:
         self.folder = folder
         self.labeled_dirs = set(by_directory(pairs.label_of))
+        self.labeled_under: dict[str, set[str]] = defaultdict(set)
+        for directory in self.labeled_dirs:
+            for ancestor in ancestors(directory):
+                self.labeled_under[ancestor].add(directory)
         # "video2/0.jpg" must not be taken for "video1/0.jpg" because video2 has lost its images.
         orphan_dirs = {parts_of(directory)[-1:] for directory in by_directory(pairs.orphans)}
         self.emptied_dirs = orphan_dirs - folder.dirs_ending.keys()
@@ -52,8 +65,8 @@ class ListReader:
     def read(self, path: str, split: str) -> Listing:
         lines = list_lines(path)
         bare = not any("/" in line or "\\" in line for line in lines)
-        allowed = self.labeled_dirs.__contains__ if bare else None
-        found = locate_images(self.folder, lines, path, any_suffix=True, allowed=allowed)
+        among = self._nearest_labeled(path) if bare else None
+        found = locate_images(self.folder, lines, path, any_suffix=True, among=among)
         images, missing = [], []
         for line, image in zip(lines, found, strict=True):
             if bare and image is None:
@@ -64,6 +77,9 @@ class ListReader:
                 missing.append(line)
         origin = f"the list {self.folder.name(path)}"
         return Listing(split, path, origin, images, missing, bare=bare)
+
+    def _nearest_labeled(self, path: str) -> set[str]:
+        return next(filter(None, map(self.labeled_under.get, ancestors(path))), set())
 
     def _only_image(self, name: str, path: str) -> str | None:
         """A list only sorts images that have their own labels, so it may span directories."""
