@@ -3,9 +3,10 @@
 import pytest
 
 from mmdet_ext.data import locate
+from mmdet_ext.data.formats import coco
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.source import read_source
-from tests.layouts import cats, empty, images, lay_out, notes, read_back, voc, yolo
+from tests.layouts import cats, coco_text, empty, images, lay_out, notes, read_back, voc, yolo
 
 
 def settings(text):
@@ -91,3 +92,17 @@ def test_the_lists_of_each_export_are_matched_with_its_own_images_alone(tmp_path
             expected[split] |= cats(f"{clip}/JPEGImages", stem)
     assert read_back(tmp_path) == expected
     assert len(searched) == 20
+
+
+def test_images_are_looked_for_only_for_the_coco_files_that_are_used(tmp_path, monkeypatch):
+    anchors = []
+
+    def counted(folder, names, anchor):
+        anchors.append(anchor)
+        return locate.locate_images(folder, names, anchor)
+
+    monkeypatch.setattr(coco, "locate_images", counted)
+    for name in ("train", "clip1", "clip2"):
+        lay_out(tmp_path, images(name), {f"{name}.json": coco_text(["0.jpg", "1.jpg"])})
+    assert read_source(tmp_path).images.used == 2
+    assert anchors == [str(tmp_path / "train.json")]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -48,6 +48,7 @@ from mmdet_ext.data.split_names import (
 
 Id = int | float | str
 Number = float | None
+Locate = Callable[[list[str]], list[str | None]]
 
 KEYS = re.compile(r'"(images|annotations|categories|licenses|info)"\s*:')
 NAME_WORDS = {"annotations", "instances", "coco", *SPLIT_WORDS}
@@ -87,6 +88,12 @@ class _File(msgspec.Struct):
     categories: list[_Category] = []
 
 
+class _Decoded(NamedTuple):
+    file: _File
+    annotations: list[_Annotation]
+    encoding: str
+
+
 def find(folder: Folder) -> list[str]:
     """The JSON files that begin like COCO's, or are named like them."""
     if folder.given:
@@ -105,8 +112,8 @@ def read(folder: Folder, label_files: list[str]) -> Reading | None:
     for path in label_files:
         if not folder.given and parts_of(path)[-1].startswith(OTHER_TASKS):
             left_out[path] = "of COCO's other tasks"
-        elif split := read_file(path, partial(_locate, folder, path)):
-            found[path] = replace(split, origin=folder.name(path))
+        elif decoded := _load(path):
+            found[path] = decoded
         else:
             left_out[path] = "without COCO's annotations"
     if not found:
@@ -130,13 +137,16 @@ def read(folder: Folder, label_files: list[str]) -> Reading | None:
                 f"{paths[0]} and {paths[1]} are both COCO files of one split. Give one of them "
                 "in place of the folder, or put 'train' and 'val' in their names."
             )
-    splits = {name: found[paths[0]] for name, paths in files.items()}
+    splits = {}
+    for name, (path,) in files.items():
+        split = _to_split(path, found.pop(path), partial(_locate, folder, path))
+        splits[name] = replace(split, origin=folder.name(path))
     used = [split.file for split in splits.values()]
     origin = f"the categories of {', '.join(folder.names(used))}"
     return Reading(splits, origin, "val" in splits, used, left_out, [])
 
 
-def read_file(path: str, locate: Callable[[list[str]], list[str | None]]) -> Split | None:
+def read_file(path: str, locate: Locate) -> Split | None:
     """Read one file, and check its boxes.
 
     Args:
@@ -146,18 +156,26 @@ def read_file(path: str, locate: Callable[[list[str]], list[str | None]]) -> Spl
     Returns:
         Its images and objects, or None if it has no annotations in COCO's form.
     """
+    decoded = _load(path)
+    return _to_split(path, decoded, locate) if decoded else None
+
+
+def _load(path: str) -> _Decoded | None:
     raw = read_limited(path, MAX_JSON_BYTES)
-    problems = []
-    if (encoding := json.detect_encoding(raw)) != "utf-8":
-        problems.append(Problem(path, f"is {encoding}, not plain UTF-8", trips_stock=True))
+    encoding = json.detect_encoding(raw)
+    if encoding != "utf-8":
         raw = to_text(raw, path).encode()
     if not _is_meant_as_coco(raw, path):
         return None
     file = _decode(raw, path)
-    annotations = file.annotations
-    if annotations is None:
-        return None
+    return None if file.annotations is None else _Decoded(file, file.annotations, encoding)
 
+
+def _to_split(path: str, decoded: _Decoded, locate: Locate) -> Split:
+    file, annotations, encoding = decoded
+    problems = []
+    if encoding != "utf-8":
+        problems.append(Problem(path, f"is {encoding}, not plain UTF-8", trips_stock=True))
     img_inds = _indices([one.image_id for one in annotations], file.images)
     category_inds = _indices([one.category_id for one in annotations], file.categories)
     problems += _id_problems(path, file, annotations, img_inds, category_inds)
