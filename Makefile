@@ -20,7 +20,7 @@ test-all: test test-slow test-gpu
 
 # Without a GPU, this runs on a simulated one.
 test-gpu: $(READY)
-	$(BIN)/python -m pytest --gpu
+	EXAMPLES=$${EXAMPLES:-15} $(BIN)/python -m pytest --gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

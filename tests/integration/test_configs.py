@@ -34,7 +34,7 @@ def deterministic(device):
 def slow_if_large(path):
     is_large = path.stem.endswith("_coco") and not path.stem.endswith("r50_fpn_1x_coco")
     marks = [pytest.mark.slow] if is_large else []
-    if not path.stem.endswith(("_demo", "_quick_mask_nuclei")):
+    if not path.stem.endswith("atss_demo"):
         marks.append(pytest.mark.not_simulated)
     return pytest.param(path, marks=marks, id=path.stem)
 

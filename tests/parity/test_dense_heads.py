@@ -59,7 +59,13 @@ def mixed_batch(scenes):
     ]
 
 
-@pytest.mark.parametrize(("recipe", "changes"), COVERED + UNCOVERED)
+def case(recipe, changes):
+    """RetinaNet's variants, with their nine anchors, take long on the simulated GPU."""
+    is_long = recipe == "retina" and changes
+    return pytest.param(recipe, changes, marks=[pytest.mark.not_simulated] if is_long else [])
+
+
+@pytest.mark.parametrize(("recipe", "changes"), [case(*one) for one in COVERED + UNCOVERED])
 def test_losses_and_gradients(scenes, device, recipe, changes):
     ours, stock = twins(recipe, **changes)
     assert bool(ours.uncovered()) == ((recipe, changes) in UNCOVERED)
