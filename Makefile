@@ -4,6 +4,8 @@ MODEL ?= atss
 IMAGE ?= cpu
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# The tests' tensors are small, so two processes of one thread each are nearly twice as fast.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-all test-slow test-gpu lint bench bench-gpu setup check-install check-docker docker-train
 
@@ -11,16 +13,16 @@ demo: $(READY)
 	$(BIN)/python -m mmdet_ext.cli.demo configs/$(MODEL)/$(MODEL)_demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(READY)
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) -m slow
 
 test-all: test test-slow test-gpu
 
 # Without a GPU, this runs on a simulated one.
 test-gpu: $(READY)
-	EXAMPLES=$${EXAMPLES:-15} $(BIN)/python -m pytest --gpu
+	EXAMPLES=$${EXAMPLES:-15} $(PYTEST) --gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -49,6 +49,7 @@ setup(
             "import-linter",
             "mypy",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "supervision",
             "types-PyYAML",

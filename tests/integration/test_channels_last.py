@@ -52,7 +52,7 @@ def is_channels_last(model):
 
 def run_hook(model):
     logger = MMLogger.get_current_instance()
-    ChannelsLastHook().before_run(SimpleNamespace(model=model, logger=logger))
+    ChannelsLastHook().before_run(SimpleNamespace(model=model, distributed=False, logger=logger))
 
 
 every_conv_type = pytest.mark.parametrize("conv_type", [None, "DCN", "DCNv2", "ViewingConv"])
