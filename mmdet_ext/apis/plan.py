@@ -33,7 +33,8 @@ MEDIAN_OBJECT = 64  # for exact boxes, the median object should have this size,
 USUAL_LONG_OBJECT = 160  # but that is not worth longer objects than this,
 USUAL_IMAGE = 512  # nor a larger image than this
 MIN_IMAGE = 192
-MAX_IMAGE = 2048
+MAX_IMAGE = 6144  # since evaluation takes an image whole
+MAX_ENLARGED_IMAGE = 2048
 MAX_ENLARGEMENT = 1.5
 MIN_CROP = 160
 MAX_CROP = 640
@@ -211,7 +212,8 @@ def _image_size(objects: _ObjectSizes, native_size: float, zoom: float) -> int:
     to_find = min(SMALL_OBJECT / objects.small, MAX_LONG_OBJECT / objects.long)
     to_locate = min(MEDIAN_OBJECT / objects.median, USUAL_LONG_OBJECT / objects.long, USUAL_IMAGE)
     wanted = zoom * max(to_find, to_locate, MIN_IMAGE)
-    allowed = max(min(MAX_ENLARGEMENT * native_size, MAX_IMAGE), MIN_IMAGE)
+    enlarged = min(MAX_ENLARGEMENT * native_size, MAX_ENLARGED_IMAGE)
+    allowed = max(min(native_size, MAX_IMAGE), enlarged, MIN_IMAGE)
     return SIZE_DIVISOR * round(min(wanted, allowed) / SIZE_DIVISOR)
 
 

@@ -52,7 +52,7 @@ def resume_run(
             meta = read_checkpoint(checkpoint).get("meta", {})
             changes = config_changes.changed_settings(config, meta.get("cfg", ""))
             config_changes.require_followed(config, changes)
-            config_changes.require_schedule_to_the_end(config, meta.get("cfg", ""))
+            config_changes.require_schedule_to_the_end(config, meta)
             _report_start(run, record, config, meta.get("epoch", 0), reporter)
             old_fingerprints = (record.data or data_record).fingerprints
             # The record is ahead of the checkpoint if the last resumption saved none.

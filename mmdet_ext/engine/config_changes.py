@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from mmengine import Config
 
@@ -61,20 +62,25 @@ def changes_schedule(changes: Mapping[str, str]) -> bool:
     return any(OF_THE_SCHEDULE.fullmatch(name) for name in changes)
 
 
-def require_schedule_to_the_end(config: Config, trained_text: str) -> None:
-    """Refuse to train past the end of a schedule whose end was written out."""
+def require_schedule_to_the_end(config: Config, meta: Mapping[str, Any]) -> None:
+    """Refuse to train past the end of a schedule that was written out for the old length."""
+    trained = flat_settings(meta.get("cfg", ""))
     max_epochs = config.train_cfg.get("max_epochs", 0)
-    trained_epochs = int(flat_settings(trained_text).get("train_cfg.max_epochs", max_epochs))
-    if max_epochs <= trained_epochs:
+    old_epochs = int(trained.get("train_cfg.max_epochs", max_epochs))
+    if max_epochs <= old_epochs:
         return
+    old_iters = old_epochs * meta.get("iter", 0) // max(meta.get("epoch", 0), 1)
+    changes = changed_settings(config, meta.get("cfg", ""))
+    is_edited = any(name.startswith("param_scheduler") for name in changes)
     schedulers = config.get("param_scheduler") or []
     for scheduler in [schedulers] if isinstance(schedulers, Mapping) else schedulers:
-        if scheduler.get("by_epoch", True):
-            begin = scheduler.get("begin", 0)
-            ends = [scheduler.get("end"), begin + scheduler.get("T_max", max_epochs)]
-            if trained_epochs in ends:
-                raise UserError(
-                    f"param_scheduler in {config.filename} has a {scheduler['type']} that ends at "
-                    f"epoch {trained_epochs}, so the epochs up to {max_epochs} would run at its "
-                    "last, low rate. Give it the new length there."
-                )
+        old_length = old_epochs if scheduler.get("by_epoch", True) else old_iters
+        spans = [scheduler[key] for key in ("T_max", "total_steps") if key in scheduler]
+        ends = [scheduler.get("end"), *(scheduler.get("begin", 0) + span for span in spans)]
+        has_old_milestones = "milestones" in scheduler and not is_edited
+        if old_length in ends or has_old_milestones:
+            raise UserError(
+                f"param_scheduler in {config.filename} has a {scheduler['type']} that ends at "
+                f"epoch {old_epochs}, so the epochs up to {max_epochs} would run at its last, low "
+                "rate. Give it the new length there."
+            )

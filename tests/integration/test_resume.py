@@ -14,10 +14,12 @@ from mmdet_ext.apis.configs import build_records
 from mmdet_ext.apis.evaluate import ScoredSplit
 from mmdet_ext.apis.progress import ProgressHook
 from mmdet_ext.data.shapes import write_shapes
+from mmdet_ext.engine.config_changes import require_schedule_to_the_end
 from mmdet_ext.engine.fine_tune_hook import start_from, with_num_classes
 from mmdet_ext.engine.quiet_runner import locked, quiet_runner
 from mmdet_ext.engine.run_files import run_history
 from mmdet_ext.engine.trained_model import open_model
+from mmdet_ext.errors import UserError
 from tests.commands import cli, fingerprint
 from tests.runs import FIXTURES, read_weights, stored_config
 
@@ -147,6 +149,27 @@ def test_a_change_that_cannot_be_followed_is_refused_by_name(run, file, old, new
 def test_more_epochs_than_a_written_out_schedule_has_are_refused(run):
     edit(run / "mine.py", "convert_to_iter_based=True", "convert_to_iter_based=True, T_max=2")
     assert "ends at epoch 2" in cli("train", "--resume", run, "--epochs", 4, code=1)
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [
+        dict(type="MultiStepLR", milestones=[1]),
+        dict(type="CosineAnnealingLR", by_epoch=False, T_max=20),
+        dict(type="PolyLR", by_epoch=False, end=20),
+        dict(type="OneCycleLR", by_epoch=False, eta_max=1, total_steps=20),
+    ],
+)
+def test_milestones_and_lengths_in_steps_count_as_written_out(scheduler):
+    warm_up = dict(type="LinearLR", by_epoch=False, end=5)
+    config = Config(dict(train_cfg=dict(max_epochs=2), param_scheduler=[warm_up, scheduler]))
+    meta = dict(cfg=config.pretty_text, epoch=1, iter=10)
+    require_schedule_to_the_end(config, meta)
+    config.train_cfg.max_epochs = 4
+    with pytest.raises(UserError, match=f"{scheduler['type']} that ends at epoch 2"):
+        require_schedule_to_the_end(config, meta)
+    config.param_scheduler = [warm_up, dict(type="MultiStepLR", milestones=[3])]
+    require_schedule_to_the_end(config, meta)
 
 
 def rename_images(data):

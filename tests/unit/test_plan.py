@@ -43,6 +43,12 @@ def test_the_input_follows_the_objects_and_not_the_resolution():
     assert plan(source(4000, [40])).image_size == 1600
 
 
+def test_small_objects_in_large_images_are_cropped_and_not_shrunk():
+    chosen = plan(source(4000, [10]))
+    assert (chosen.image_size, chosen.shrinks_images) == (4000, False)
+    assert chosen.crop_size <= 320
+
+
 def test_a_rare_class_of_small_objects_counts():
     alone = plan(source(2000, [400] * 30))
     assert (
@@ -58,7 +64,7 @@ def test_a_rare_class_of_small_objects_counts():
 )
 def test_a_crop_holds_the_objects_and_every_image_is_seen(image_side, shares, model, num_imgs):
     chosen = plan(source(image_side, np.multiply(shares, image_side), None, num_imgs), model=model)
-    assert 160 <= chosen.crop_size <= chosen.image_size <= 2048
+    assert 160 <= chosen.crop_size <= chosen.image_size <= min(max(image_side + 16, 2048), 6144)
     assert max(shares) * chosen.image_size <= chosen.crop_size + 1e-6 <= 641
     assert chosen.crop_size % 32 == 0
     assert chosen.epochs * chosen.epoch_size > 4.5 * num_imgs
