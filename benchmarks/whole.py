@@ -16,6 +16,7 @@ CANDIDATES = 300  # entries of an image above score_thr, where a trained head wo
 LIGHT = RESNET_18 | dict.fromkeys(
     ("neck.out_channels", "bbox_head.in_channels", "bbox_head.feat_channels"), 64
 )
+CLS_LAYERS = ("retina_cls", "conv_cls", "atss_cls")
 RESNEXT = {"backbone.type": "ResNeXt", "backbone.groups": 32, "backbone.base_width": 4}
 
 
@@ -55,7 +56,7 @@ def make_like_trained(ours: nn.Module, stock: nn.Module, inputs: Tensor) -> None
             weight.fill_(0.2)
     logits = torch.cat([level.flatten() for level in ours.eval()(inputs)[0]])
     kth = logits.topk(CANDIDATES * len(inputs)).values[-1]
-    cls_layer = next(m for n, m in ours.bbox_head.named_children() if n.endswith("_cls"))
+    cls_layer = next(m for name, m in ours.bbox_head.named_children() if name in CLS_LAYERS)
     cls_layer.bias += torch.tensor(ours.test_cfg["score_thr"]).logit() - kth
     stock.load_state_dict(ours.state_dict())
 

@@ -64,12 +64,7 @@ def test_a_step_and_a_prediction(path, device, no_compiled_mmcv, deterministic):
             inputs=list(torch.randint(99, 150, (2, 3, 96, 96)).byte()), data_samples=samples
         )
 
-    optimizer = build_optim_wrapper(model, config.optim_wrapper)
-    optimizer.zero_grad = lambda: None
-    assert model.train_step(batch(), optimizer)["loss"].isfinite()
-    unused = [name for name, p in model.named_parameters() if p.requires_grad and p.grad is None]
-    assert all(name.startswith("backbone.inters.") for name in unused)
-    assert bool(unused) == config.get("find_unused_parameters", False)
+    # First, since a step at the full rate may throw every untrained box off the image.
     with torch.no_grad():
         results = model.eval().test_step(batch())
     for found in (result.pred_instances for result in results):
@@ -77,6 +72,13 @@ def test_a_step_and_a_prediction(path, device, no_compiled_mmcv, deterministic):
         assert found.bboxes.min() >= 0 and found.bboxes.max() <= 96
         assert (found.bboxes[:, 2:] >= found.bboxes[:, :2]).all()
         assert found.scores.min() > 0 and found.scores.max() <= 1
+
+    optimizer = build_optim_wrapper(model, config.optim_wrapper)
+    optimizer.zero_grad = lambda: None
+    assert model.train().train_step(batch(), optimizer)["loss"].isfinite()
+    unused = [name for name, p in model.named_parameters() if p.requires_grad and p.grad is None]
+    assert all(name.startswith("backbone.inters.") for name in unused)
+    assert bool(unused) == config.get("find_unused_parameters", False)
 
 
 @pytest.mark.parametrize(
