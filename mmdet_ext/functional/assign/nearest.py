@@ -105,7 +105,9 @@ def _nearest_keys(query: _Query, slots: Slots, k: int) -> Tensor:
         distances.masked_fill_(_at_slots(query.masks.ignored, query, slots), IGNORED_DISTANCE)
     if query.masks.valid is not None:
         distances.masked_fill_(~_at_slots(query.masks.valid, query, slots), math.inf)
-    keys = to_keys(distances.add_(slots.padding), slots.prior_inds)
+    if slots.padding is not None:
+        distances.add_(slots.padding)
+    keys = to_keys(distances, slots.prior_inds)
     return keys.topk(k, largest=False, sorted=False).values
 
 
@@ -142,7 +144,7 @@ def _search_whole_levels(query: _Query, unproved: Tensor, keys: Tensor) -> None:
     starts = level_starts(counts)
     for level in mask_to_inds(unproved.any(0)).tolist():
         prior_inds = torch.arange(starts[level], starts[level] + counts[level], device=keys.device)
-        slots = Slots(prior_inds[None, None], padding=query.points.new_zeros(1, counts[level]))
+        slots = Slots(prior_inds[None, None])
         k = min(keys.shape[2], counts[level])
         point_inds = mask_to_inds(unproved[:, level])
         for part in chunk_slices(len(point_inds), counts[level]):

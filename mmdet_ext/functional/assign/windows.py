@@ -17,11 +17,14 @@ class Slots(NamedTuple):
     """The S priors of each level among which the nearest are looked for."""
 
     prior_inds: Tensor  # (1, L, S), or (G, L, S) where they depend on the point
-    padding: Tensor  # (L, S) is added to distances: inf where a level has fewer than S, else 0
+    # (L, S), added to distances: inf where a level has fewer than S, else 0. None if none has.
+    padding: Tensor | None = None
 
     @classmethod
     def from_lists(cls, level_inds: list[list[int]], device: torch.device) -> "Slots":
         length = max(len(inds) for inds in level_inds)
+        if all(len(inds) == length for inds in level_inds):
+            return cls(torch.tensor([level_inds], device=device))
         prior_inds = [inds + inds[:1] * (length - len(inds)) for inds in level_inds]
         padding = [[0.0] * len(inds) + [math.inf] * (length - len(inds)) for inds in level_inds]
         return cls(torch.tensor([prior_inds], device=device), torch.tensor(padding, device=device))
@@ -62,7 +65,7 @@ class Windows:
         self.safe_stride = self.stride * FP32_MARGIN
         # A point is within half a cell of the middle, unless the border stops the window.
         safe_distance = ((self.cells_to_outside - 0.5) * self.safe_stride).square().amin(0)
-        self.safe_key = last_key_at(safe_distance)[..., None]  # (1, L, 1)
+        self.safe_key = last_key_at(safe_distance)  # (1, L)
 
     def place(self, points: Tensor) -> Placement:
         """Center the windows on points (2, G), shifted inward at the borders."""
@@ -78,7 +81,8 @@ class Windows:
 
     def unproved(self, placement: Placement, keys: Tensor) -> Tensor | None:
         """Where (G, L) a prior outside the window might beat one of the keys (G, L, k), if any."""
-        if not (keys > self.safe_key).any():
+        kth_keys = keys.amax(2)
+        if not (kth_keys > self.safe_key).any():
             return None
 
         # Near a corner of the map, the proof needs the point's place. A prior outside the window
@@ -89,7 +93,7 @@ class Windows:
         beyond = (stopped + self.cells_to_outside).sub_(rounded).mul_(self.safe_stride)
         off_map = stopped.sub_(self.radius).relu_().mul_(self.safe_stride).flip(0)
         nearest_outside = beyond.square_().addcmul_(off_map, off_map).amin(0)
-        unproved = keys.amax(2) > last_key_at(nearest_outside)
+        unproved = kth_keys > last_key_at(nearest_outside)
         return unproved if unproved.any() else None
 
 
