@@ -46,9 +46,6 @@ COMMANDS = {
 }
 
 
-LSJ_PROJECT = ROOT / "benchmarks/lsj_project.py"
-
-
 def write_project(folder: Path, recipe: Path) -> None:
     """The data, both configs, and untrained weights in a file that stock can load too."""
     write_shapes(folder / "shapes", IMAGES, IMAGES)
@@ -83,12 +80,12 @@ def crowd(file: Path, count: int) -> None:
     file.write_text(json.dumps(coco | dict(annotations=objects)))
 
 
-def in_project(project: Path, command: str, device: str, boxes: int = 0) -> dict:
+def in_project(project: Path, command: str, device: str, boxes: int = 0, rounds: int = 2) -> dict:
     with tempfile.TemporaryDirectory() as name:
         write_project(folder := Path(name), project)
         if boxes:
             crowd(folder / "shapes/annotations/train.json", boxes)
-        return compare_commands(COMMANDS[command], folder, device, rounds=2)
+        return compare_commands(COMMANDS[command], folder, device, rounds)
 
 
 def rows(data: Path, device: str) -> Rows:
@@ -101,8 +98,6 @@ def rows(data: Path, device: str) -> Rows:
             yield f"{name}: {command}", partial(in_project, project, command, device)
     crowded = partial(in_project, PROJECTS["ATSS"], "mim train", device, boxes=2000)
     yield "ATSS: mim train, 2,000 boxes", crowded
-    for command in ("mim train", "mim test"):
-        yield f"Stock's LSJ ATSS: {command}", partial(in_project, LSJ_PROJECT, command, device)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-# A stock config for commands.py, with its model as it is. It runs in fp32, on the generated shapes
-# at half its size, and starts from no weights.
+# A stock config for whole.py. It runs in fp32, on the three classes of the generated shapes at half
+# its size, and starts from no weights.
 _base_ = "mmdet::atss/atss_r18_fpn_8xb8-amp-lsj-200e_coco.py"
 
 size = (512, 512)
 model = dict(
     data_preprocessor=dict(batch_augments=[dict(type="BatchFixedSizePad", size=size)]),
     backbone=dict(init_cfg=None),
+    bbox_head=dict(num_classes=3),
 )
 optim_wrapper = dict(type="OptimWrapper", optimizer=dict(lr=1e-3))
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from benchmarks.commands import in_project
 from benchmarks.dense import FAMILIES, RESNET_18, SHAPE, coco_mix, tree_crowns, twins
 from benchmarks.measure import backward, compare, predict, train_step
-from benchmarks.report import Rows, run_table
+from benchmarks.report import ROOT, Rows, run_table
 from benchmarks.scenes import Scene
 
 CANDIDATES = 300  # entries of an image above score_thr, where a trained head would have them
@@ -82,9 +83,17 @@ def measure(case: Case, scenes: list[Scene], train: bool, device: str) -> dict:
     row = compare(works, device, rounds=2)
     torch.set_num_threads(num_threads)
     if train and case == Case(case.family, "ResNet-50"):
+        for sample in samples:  # off the exact ties, which ours and stock may settle differently
+            sample.gt_instances.bboxes += 0.1 * torch.rand_like(sample.gt_instances.bboxes)
         ours, stock = (gradient(model, inputs, samples) for model in models)
         row["Gradient off by"] = float((ours - stock).norm() / stock.norm())
     return row
+
+
+def whole_command(command: str, device: str) -> dict:
+    row = in_project(ROOT / "benchmarks/lsj_project.py", command, device, rounds=1)
+    times = {f"{side}, ms": 1000 * row.pop(f"{side}, s") for side in ("Ours", "Stock")}
+    return times | row
 
 
 def rows(data: Path, device: str) -> Rows:
@@ -97,6 +106,8 @@ def rows(data: Path, device: str) -> Rows:
         f"{crowded.name}, 574 boxes: training",
         partial(measure, crowded, [tree_crowns(data)] * 2, True, device),
     )
+    for command in ("mim train", "mim test"):
+        yield f"Stock's LSJ config: {command}", partial(whole_command, command, device)
 
 
 if __name__ == "__main__":

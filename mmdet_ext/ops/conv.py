@@ -1,5 +1,7 @@
 """A convolution that takes Winograd's algorithm where that is faster than the direct sum."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,10 +10,17 @@ from mmdet_ext.ops.compiling import is_compiling
 from mmdet_ext.ops.tiling import count_tiles
 from mmdet_ext.ops.winograd import POSITIONS, winograd_conv2d
 
-# What Winograd's transforms cost, in multiply-adds of the direct convolution, by the vector
-# instructions of the CPU. They are bound by memory, so they weigh more where arithmetic is fast.
-# The first figure is for one value of a transformed patch or tile, the second for one of a kernel.
-TRANSFORM_COSTS = {"AVX2": (70, 70), "AVX512": (145, 130)}
+
+class Overheads(NamedTuple):
+    """What Winograd's convolution costs beside its products, in multiply-adds of the direct one."""
+
+    map_value: float  # for each value of a transformed patch or tile
+    kernel_value: float  # for each value of a transformed kernel
+    call: float
+
+
+# By the CPU's vector instructions. Memory bounds them, so they weigh more where arithmetic is fast.
+OVERHEADS = {"AVX2": Overheads(70, 70, 1e8), "AVX512": Overheads(145, 130, 2e8)}
 PRODUCT_COST = 1.25  # of one multiply-add in Winograd's small matrix products
 CPU_CAPABILITY = torch.backends.cpu.get_cpu_capability()
 
@@ -31,14 +40,15 @@ def runs_eagerly_on_cpu(feat: Tensor) -> bool:
 
 def winograd_is_faster(feat_shape: torch.Size, out_channels: int) -> bool:
     """The choice follows from shapes and the CPU's capability, so that a seed fixes the result."""
-    if CPU_CAPABILITY not in TRANSFORM_COSTS:
+    if CPU_CAPABILITY not in OVERHEADS:
         return False
-    map_cost, kernel_cost = TRANSFORM_COSTS[CPU_CAPABILITY]
+    overheads = OVERHEADS[CPU_CAPABILITY]
     num_imgs, in_channels, height, width = feat_shape
     num_tiles = count_tiles(num_imgs, height, width)
     channel_pairs = in_channels * out_channels
-    per_tile = PRODUCT_COST * channel_pairs + map_cost * (in_channels + out_channels)
-    winograd = POSITIONS * (num_tiles * per_tile + kernel_cost * channel_pairs)
+    per_tile = PRODUCT_COST * channel_pairs + overheads.map_value * (in_channels + out_channels)
+    per_position = num_tiles * per_tile + overheads.kernel_value * channel_pairs
+    winograd = POSITIONS * per_position + overheads.call
     direct = num_imgs * height * width * 9 * channel_pairs
     return winograd < direct
 
@@ -50,12 +60,24 @@ class FastConv2d(nn.Conv2d):
         if self._misses_onednn(feat):
             # A dilation changes nothing in a 1x1 convolution, but for the kernel that torch picks.
             return F.conv2d(feat, weight, bias, dilation=2)
-        if not self._takes_winograd(feat):
-            return super()._conv_forward(feat, weight, bias)
-        output = winograd_conv2d(feat, weight, bias)
-        if feat.is_contiguous() and weight.is_contiguous():
-            return output.contiguous()
-        return output
+        if self._takes_winograd(feat):
+            output = winograd_conv2d(feat, weight, bias)
+            is_default_layout = feat.is_contiguous() and weight.is_contiguous()
+            return output.contiguous() if is_default_layout else output
+        if self._reorders_a_larger_weight(feat, weight):
+            output = super()._conv_forward(feat.contiguous(), weight, bias)
+            return output.contiguous(memory_format=torch.channels_last)
+        return super()._conv_forward(feat, weight, bias)
+
+    def _reorders_a_larger_weight(self, feat: Tensor, weight: Tensor) -> bool:
+        """For a channels-last map torch reorders the weight and its gradient, however large."""
+        return (
+            runs_eagerly_on_cpu(feat)
+            and weight.numel() > 2 * feat.numel()
+            and not weight.is_contiguous(memory_format=torch.channels_last)
+            and not feat.is_contiguous()
+            and feat.is_contiguous(memory_format=torch.channels_last)
+        )
 
     @property
     def is_same_size_3x3(self) -> bool:

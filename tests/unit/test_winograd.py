@@ -105,14 +105,15 @@ def test_it_is_chosen_for_wide_layers_on_large_maps(monkeypatch, capability):
     ids=str,
 )
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_the_layer_gives_torchs_values_in_torchs_layout(monkeypatch, settings, layout):
+@pytest.mark.parametrize("shape", [(2, 4, 9, 11), (1, 4, 3, 4)])
+def test_the_layer_gives_torchs_values_in_torchs_layout(monkeypatch, settings, layout, shape):
     monkeypatch.setattr(conv, "winograd_is_faster", lambda *_: True)
     monkeypatch.setattr(conv, "CPU_CAPABILITY", "AVX512")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     ours = FastConv2d(4, 6, **settings)
     stock = nn.Conv2d(4, 6, **settings)
     stock.load_state_dict(ours.state_dict())
-    feat = torch.randn(2, 4, 9, 11).contiguous(memory_format=layout)
+    feat = torch.randn(shape).contiguous(memory_format=layout)
     torch.testing.assert_close(ours(feat), stock(feat), check_stride=True)
     torch.testing.assert_close(ours(feat[0]), stock(feat[0]))
     with pytest.raises(RuntimeError, match="to have 4 channels"):
