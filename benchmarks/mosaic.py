@@ -1,14 +1,17 @@
 """A run's AP on 4x4 mosaics of its val images, beside that on the same images one by one."""
 
 import argparse
+import contextlib
+import io
 import statistics
 from collections.abc import Iterator, Sequence
 
 import mmcv
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 from mmdet.registry import DATASETS
 from pycocotools import mask as rle
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from mmdet_ext.apis.configs import inner_dataset
 from mmdet_ext.functional.mask_crops import MaskCrop, mask_crops_of
@@ -60,11 +63,17 @@ def annotations_of(
 def average_precision(truth: dict, results: list[dict], iou_type: str) -> float:
     if not results:
         return 0.0
-    coco_gt = COCO(truth)
-    coco_eval = COCOeval_faster(coco_gt, coco_gt.loadRes(results), iou_type)
-    coco_eval.params.maxDets = [MAX_DETECTIONS]
-    coco_eval.run()
-    return 100 * coco_eval.stats[0]
+    with contextlib.redirect_stdout(io.StringIO()):
+        coco_gt = COCO()
+        coco_gt.dataset = dict(truth, info={})
+        coco_gt.createIndex()
+        coco_eval = COCOeval(coco_gt, coco_gt.loadRes(results), iou_type)
+        coco_eval.params.maxDets = [MAX_DETECTIONS]
+        coco_eval.params.areaRng = coco_eval.params.areaRng[:1]  # objects of all sizes
+        coco_eval.evaluate()
+        coco_eval.accumulate()
+    precision = coco_eval.eval["precision"]
+    return 100 * precision[precision >= 0].mean()  # it is -1 for a class without objects
 
 
 def mosaic_aps(detector: Detector) -> dict[str, dict[str, float]]:

@@ -47,6 +47,12 @@ def test_each_side_gets_its_own_time_and_memory(monkeypatch):
     assert row == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.parametrize("name", ["accuracy", "prediction"])
+def test_the_benchmarks_that_train_list_their_recorded_rows(tmp_path, name):
+    recorded = {row["Work"] for row in recorded_result(name)["rows"]}
+    assert recorded and recorded <= set(rows_of(name, tmp_path, "cpu"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", QUICK_ROWS)
 def test_a_row_is_measured(data, device, monkeypatch, name):
