@@ -38,6 +38,17 @@ def runs_eagerly_on_cpu(feat: Tensor) -> bool:
     )
 
 
+def is_same_size_conv(conv: nn.Conv2d, kernel_size: int) -> bool:
+    """Whether it is an ordinary convolution of this size, zero-padded to keep the map's size."""
+    return (
+        conv.kernel_size == (kernel_size, kernel_size)
+        and conv.padding == (kernel_size // 2, kernel_size // 2)
+        and conv.padding_mode == "zeros"
+        and conv.stride == conv.dilation == (1, 1)
+        and conv.groups == 1
+    )
+
+
 def winograd_is_faster(feat_shape: torch.Size, out_channels: int) -> bool:
     """The choice follows from shapes and the CPU's capability, so that a seed fixes the result."""
     if CPU_CAPABILITY not in OVERHEADS:
@@ -79,15 +90,6 @@ class FastConv2d(nn.Conv2d):
             and feat.is_contiguous(memory_format=torch.channels_last)
         )
 
-    @property
-    def is_same_size_3x3(self) -> bool:
-        return (
-            self.kernel_size == (3, 3)
-            and self.stride == self.padding == self.dilation == (1, 1)
-            and self.groups == 1
-            and self.padding_mode == "zeros"
-        )
-
     def _misses_onednn(self, feat: Tensor) -> bool:
         """On one thread torch gives a 1x1 convolution to MKL, which may leave AVX-512 unused."""
         return (
@@ -101,7 +103,7 @@ class FastConv2d(nn.Conv2d):
 
     def _takes_winograd(self, feat: Tensor) -> bool:
         return (
-            self.is_same_size_3x3
+            is_same_size_conv(self, 3)
             and runs_eagerly_on_cpu(feat)
             and feat.shape[1] == self.in_channels
             and torch.backends.mkldnn.is_available()

@@ -10,6 +10,7 @@ from torch import nn
 
 from mmdet_ext.models.overrides import is_altered
 from mmdet_ext.ops.branch import Branch, ConvBlock
+from mmdet_ext.ops.conv import is_same_size_conv
 from mmdet_ext.ops.deform import DeformConv
 
 IsPlain = Callable[[nn.Module], bool]
@@ -47,13 +48,7 @@ def _is_plain_conv(conv: nn.Module, kernel_size: int) -> bool:
     is_known = type(conv) is nn.Conv2d or type(conv).__module__.startswith("mmdet_ext.")
     if not is_known or not isinstance(conv, nn.Conv2d) or is_altered(conv):
         return False
-    return (
-        conv.kernel_size == (kernel_size, kernel_size)
-        and conv.padding == (kernel_size // 2, kernel_size // 2)
-        and conv.padding_mode == "zeros"
-        and conv.stride == conv.dilation == (1, 1)
-        and conv.groups == 1
-    )
+    return is_same_size_conv(conv, kernel_size)
 
 
 def _is_exactly(layer: nn.Module, layer_type: type) -> bool:

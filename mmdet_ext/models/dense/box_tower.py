@@ -14,7 +14,7 @@ from mmdet_ext.functional.dense.maps import LazyOutput, locate_priors
 from mmdet_ext.models.folding import FoldedConvModule
 from mmdet_ext.models.overrides import is_plain_layer
 from mmdet_ext.ops.cells import conv_neighbors, find_neighbors, flatten_cells, gather_cells
-from mmdet_ext.ops.conv import FastConv2d, runs_eagerly_on_cpu
+from mmdet_ext.ops.conv import FastConv2d, is_same_size_conv, runs_eagerly_on_cpu
 
 MAX_SPARSE_SHARE = 0.15  # of a map's cells; above it, Winograd's convolution of all is cheaper
 MIN_SPARSE_WORK = 1 << 25  # cells x channels², below which finding the cells costs what it saves
@@ -92,4 +92,4 @@ def _is_conv_and_relu(block: Any) -> bool:
 
 
 def _is_plain_conv(conv: nn.Module) -> bool:
-    return type(conv) is FastConv2d and conv.is_same_size_3x3 and is_plain_layer(conv)
+    return type(conv) is FastConv2d and is_same_size_conv(conv, 3) and is_plain_layer(conv)

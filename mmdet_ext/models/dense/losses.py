@@ -30,6 +30,14 @@ def sampler_avg_factor(targets: Targets) -> Tensor:
     return counts.clamp_min_(1).sum()
 
 
+def prior_labels(targets: Targets, num_classes: int) -> Tensor:
+    """Each prior's label (B, P). As in mmdet, that of all but the positives is ``num_classes``."""
+    pos = targets.positives
+    labels = torch.full_like(targets.is_sampled, num_classes, dtype=torch.long)
+    labels[pos.img_inds, pos.prior_inds] = pos.labels
+    return labels
+
+
 def cls_loss(
     loss_cls: Any,
     cls_scores: Sequence[Tensor],
@@ -59,8 +67,7 @@ def cls_loss(
 
     # Any other loss gets a label and a weight for every prior, level by level as in stock.
     pyramid, pos, is_sampled = targets
-    labels = torch.full_like(is_sampled, num_classes, dtype=torch.long)
-    labels[pos.img_inds, pos.prior_inds] = pos.labels
+    labels = prior_labels(targets, num_classes)
     label_weights = is_sampled.float()
     label_weights[pos.img_inds, pos.prior_inds] = pos_weight
     level_losses = []

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from mmdet_ext.functional.dense.maps import flatten_level
 from mmdet_ext.functional.dense.targets import Targets
 from mmdet_ext.models.dense.atss_head import ATSSHead
-from mmdet_ext.models.dense.losses import positives_loss
+from mmdet_ext.models.dense.losses import positives_loss, prior_labels
 
 
 @MODELS.register_module(force=True)
@@ -154,8 +154,7 @@ class QualityATSSHead(ATSSHead):
         self, logits: Tensor, targets: Targets, ious: Tensor, avg_factor: Tensor
     ) -> Tensor:
         pos_inds = (targets.positives.img_inds, targets.positives.prior_inds)
-        labels = torch.full_like(targets.is_sampled, self.num_classes, dtype=torch.long)
-        labels[pos_inds] = targets.positives.labels
+        labels = prior_labels(targets, self.num_classes)
         qualities = logits.new_zeros(labels.shape)
         qualities[pos_inds] = ious
         return self.loss_cls(
