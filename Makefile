@@ -7,7 +7,7 @@ READY := $(VENV)/.ready
 # The tests' tensors are small, so two processes of one thread each are nearly twice as fast.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-all test-slow test-gpu lint bench bench-gpu setup check-install check-docker docker-train
+.PHONY: demo test test-all test-slow test-gpu lint docs bench bench-gpu setup check-install check-docker docker-train
 
 demo: $(READY)
 	$(BIN)/python -m mmdet_ext.cli.demo configs/$(MODEL)/$(MODEL)_demo.py
@@ -29,6 +29,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The reference, from the code.
+docs: $(READY)
+	$(BIN)/python -m tools.reference
 
 bench: $(READY)
 	for part in functions assigner dense whole corner wide commands prediction data counts; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done

@@ -81,7 +81,7 @@ def register() -> None:
     from mmdet_ext import models  # noqa: F401
     from mmdet_ext.data import dataset, sampler, transforms  # noqa: F401
     from mmdet_ext.engine import checkpoints
-    from mmdet_ext.evaluation import metric  # noqa: F401
+    from mmdet_ext.evaluation import found_and_false, metric  # noqa: F401
     from mmdet_ext.registry import REPLACED, share_with_other_scopes
 
     share_with_other_scopes()

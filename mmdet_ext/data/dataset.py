@@ -40,8 +40,8 @@ class FolderDataset(BaseDetDataset):
         check_images: Decode every image at the start, so that a bad one is named before training.
         split_file: A run's ``split.json``, whose images keep their sides in a split that is made.
         ann_file, data_root, data_prefix, seg_map_suffix, file_client_args, backend_args,
-            return_classes, caption_prompt: Accepted, so that a config can put this class in the
-            place of an inherited ``CocoDataset``. They do not say where the data is.
+            return_classes, caption_prompt: Does not say where the data is. It is accepted so that
+            a config can put this class in the place of an inherited ``CocoDataset``.
         metainfo, filter_cfg, indices, serialize_data, pipeline, test_mode, lazy_init,
             max_refetch, proposal_file: As in ``BaseDetDataset``.
     """

@@ -38,10 +38,26 @@ class ATSSHead(DenseCore, stock.ATSSHead):
     The arguments up to ``test_cfg`` are stock's, with its defaults. Some take more here.
 
     Args:
-        loss_centerness: ``None`` removes the centerness branch.
-        anchor_generator: May be a ``MlvlPointGenerator``.
-        bbox_coder: ``DistancePointBBoxCoder`` regresses from each prior's center.
-        train_cfg: Its assigner may be a ``MaxIoUAssigner`` or a ``SpatialScaleAssigner``.
+        num_classes: The number of classes.
+        in_channels: Of the neck's maps.
+        pred_kernel_size: Of the convolutions that predict from the towers.
+        stacked_convs: The 3x3 convolutions in each of the two towers.
+        conv_cfg: The type of the towers' convolutions; by default ``Conv2d``.
+        norm_cfg: The towers' norm.
+        reg_decoded_bbox: Give ``loss_bbox`` boxes, as an IoU loss needs, and not deltas.
+        loss_centerness: The loss of the centerness. ``None`` removes that branch.
+        init_cfg: How the weights start.
+        feat_channels: The width of the towers.
+        anchor_generator: The anchors of each level. It may be a ``MlvlPointGenerator``.
+        bbox_coder: Turns a box into deltas from its anchor, and back. ``DistancePointBBoxCoder``
+            regresses from each prior's center.
+        loss_cls: The loss of the class scores.
+        loss_bbox: The loss of the positives' boxes.
+        train_cfg: Its keys are ``assigner``, ``sampler``, ``allowed_border`` (-1) and
+            ``pos_weight`` (-1). The assigner may also be a ``MaxIoUAssigner`` or a
+            ``SpatialScaleAssigner``.
+        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1) and
+            ``min_bbox_size`` (-1).
         with_scale: Multiply each level's box predictions by a learned scalar.
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.

@@ -18,6 +18,13 @@ class FastSingleStageDetector(stock.SingleStageDetector):
     The arguments up to ``init_cfg`` are stock's.
 
     Args:
+        backbone: The backbone's config.
+        neck: The neck's config, or None.
+        bbox_head: The head's config.
+        train_cfg: Becomes the head's ``train_cfg``.
+        test_cfg: Becomes the head's ``test_cfg``.
+        data_preprocessor: The config of what normalizes and pads a batch.
+        init_cfg: How the weights start.
         fast_layers: On a CPU, use Winograd's convolution, folded norms and channels-last maps.
     """
 
@@ -63,14 +70,14 @@ class FastSingleStageDetector(stock.SingleStageDetector):
 
 @replaces_stock(MODELS)
 class RetinaNet(FastSingleStageDetector, stock.RetinaNet):
-    """mmdet's ``RetinaNet``, with the arguments of ``FastSingleStageDetector``."""
+    """mmdet's ``RetinaNet``, with fast layers in the backbone, the neck and the head."""
 
 
 @replaces_stock(MODELS)
 class FCOS(FastSingleStageDetector, stock.FCOS):
-    """mmdet's ``FCOS``, with the arguments of ``FastSingleStageDetector``."""
+    """mmdet's ``FCOS``, with fast layers in the backbone, the neck and the head."""
 
 
 @replaces_stock(MODELS)
 class ATSS(FastSingleStageDetector, stock.ATSS):
-    """mmdet's ``ATSS``, with the arguments of ``FastSingleStageDetector``."""
+    """mmdet's ``ATSS``, with fast layers in the backbone, the neck and the head."""

@@ -36,7 +36,32 @@ class FCOSHead(DenseCore, stock.FCOSHead):
     The arguments up to ``test_cfg`` are stock's, with its defaults.
 
     Args:
+        num_classes: The number of classes.
+        in_channels: Of the neck's maps.
+        regress_ranges: For each level, the least and the largest distance from a positive to the
+            furthest side of its box, in pixels.
+        center_sampling: Take positives only near the center of their box.
+        center_sample_radius: How near that is, in strides.
+        norm_on_bbox: Predict the distances in strides through a ReLU, and not in pixels through
+            an exponential.
+        centerness_on_reg: Predict the centerness from the box tower, and not the class tower.
+        loss_cls: The loss of the class scores.
+        loss_bbox: The loss of the positives' boxes.
+        loss_centerness: The loss of the positives' centerness.
+        norm_cfg: The towers' norm.
+        cls_predictor_cfg: If set, the config of a ``NormedConv2d`` that predicts the class scores.
+        init_cfg: How the weights start.
+        feat_channels: The width of the two towers.
+        stacked_convs: The 3x3 convolutions in each tower.
+        strides: The stride of each level.
+        dcn_on_last_conv: Make each tower's last convolution a ``DCNv2``.
+        conv_bias: Whether the towers' convolutions have a bias; ``"auto"`` gives one if there is
+            no norm.
+        bbox_coder: Turns a point's four distances into a box.
+        conv_cfg: The type of the towers' convolutions; by default ``Conv2d``.
         train_cfg: Its ``assigner``, if it has one, takes the place of FCOS's own rule.
+        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1) and
+            ``min_bbox_size`` (-1).
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.
         positive_for_every_box: Give every box a positive, however small or thin it is. Its

@@ -28,6 +28,22 @@ class RetinaHead(DenseCore, stock.RetinaHead):
     The arguments up to ``test_cfg`` are stock's, with its defaults.
 
     Args:
+        num_classes: The number of classes.
+        in_channels: Of the neck's maps.
+        stacked_convs: The 3x3 convolutions in each of the two towers.
+        conv_cfg: The type of the towers' convolutions; by default ``Conv2d``.
+        norm_cfg: The towers' norm.
+        anchor_generator: The anchors of each level.
+        init_cfg: How the weights start.
+        feat_channels: The width of the towers.
+        reg_decoded_bbox: Give ``loss_bbox`` boxes, as an IoU loss needs, and not deltas.
+        bbox_coder: Turns a box into deltas from its anchor, and back.
+        loss_cls: The loss of the class scores.
+        loss_bbox: The loss of the positives' boxes.
+        train_cfg: Its keys are ``assigner``, ``sampler``, ``allowed_border`` (-1) and
+            ``pos_weight`` (-1).
+        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1) and
+            ``min_bbox_size`` (-1).
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.
         positive_for_every_box: Give every box a positive, however small or thin it is.

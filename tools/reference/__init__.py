@@ -1,0 +1,1 @@
+"""``python -m tools.reference`` writes docs/reference.md from the code. It is not installed."""

@@ -1,0 +1,3 @@
+from tools.reference.page import PAGE, reference_page
+
+PAGE.write_text(reference_page(), encoding="utf-8")
