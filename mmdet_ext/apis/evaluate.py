@@ -1,17 +1,19 @@
 """Evaluating a trained model: its figures, and the pictures that explain them."""
 
+import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import mmcv
 import numpy as np
+from mmengine.structures import InstanceData
 
-from mmdet_ext.apis.evaluation_data import choose_split, held_out_digests
-from mmdet_ext.apis.run_data import kept_split_of
+from mmdet_ext.apis.evaluation_data import choose_split
+from mmdet_ext.apis.run_data import seen_images
 from mmdet_ext.data import checks
 from mmdet_ext.data.images import Track
-from mmdet_ext.data.kept_split import image_digests
+from mmdet_ext.data.kept_split import KeptSplit, image_digests
 from mmdet_ext.data.records import DataError, Split
 from mmdet_ext.data.source import file_problems, refuse
 from mmdet_ext.engine.model_file import ModelFileError
@@ -22,13 +24,15 @@ from mmdet_ext.evaluation.report import Evaluation, summarize
 from mmdet_ext.evaluation.truth import ImageTruth, truth_by_image
 from mmdet_ext.new_names import new_folder
 from mmdet_ext.predict import Detector
+from mmdet_ext.predict.images import LoadedImage
 from mmdet_ext.predict.tiled import NO_TILES
 from mmdet_ext.viz.detections import draw_detections, save_picture
 from mmdet_ext.viz.evaluation import draw_confusion, draw_errors, draw_pr_curves
-from mmdet_ext.whole_files import write_json
+from mmdet_ext.whole_files import write_whole
 
 EVALUATION_FILE = "evaluation.json"
 NUM_SAMPLES = 6
+TILES_AT_ONCE = 4
 
 
 def evaluate(
@@ -58,17 +62,25 @@ def evaluate(
     scored = ScoredSplit(detector, images, track, tile=NO_TILES if data is None else None)
     name = run.resolve().name if run.is_dir() else run.stem
     evaluation = scored.evaluation
-    kept = kept_split_of(run)
-    if kept and split != "train" and (leaked := kept.leaked(images)):
-        evaluation.notes.append(
-            f"The model was trained on {len(leaked):,} of these images, such as {leaked[0]}."
-        )
+    seen = seen_images(run)
+    if seen and split != "train":
+        evaluation.notes += leak_notes(images, seen)
 
     folder = new_folder("evaluations", f"{name}_{split}")
     if run.is_dir() and split == "val" and data is None and not (run / MODEL_FILE).exists():
-        scored.save_model(folder / MODEL_FILE, held_out_digests(run) or image_digests(images))
+        seen = seen or KeptSplit(made=True, train=[], val=image_digests(images))
+        scored.save_model(folder / MODEL_FILE, seen)
     scored.save(folder)
     return evaluation
+
+
+def leak_notes(split: Split, seen: KeptSplit) -> list[str]:
+    """A note if a model was trained on any of a split's images, and else none."""
+    is_leaked = np.isin(image_digests(split), seen.train)
+    if not is_leaked.any():
+        return []
+    example = split.images[is_leaked.argmax()].name
+    return [f"The model was trained on {is_leaked.sum():,} of these images, such as {example}."]
 
 
 class ScoredSplit:
@@ -109,7 +121,9 @@ class ScoredSplit:
         evaluation.folder = str(folder)
         shutil.rmtree(folder / "worst", ignore_errors=True)  # those from before a run trained on
         (folder / "worst").mkdir(parents=True)
-        write_json(folder / EVALUATION_FILE, evaluation)
+        text = json.dumps(asdict(evaluation), indent=1, ensure_ascii=False) + "\n"
+        # Python's escape for a byte of a file's name that is not UTF-8 is JSON's too.
+        write_whole(folder / EVALUATION_FILE, text.encode(errors="backslashreplace"))
         draw_pr_curves(evaluation).savefig(folder / "pr_curves.png")
         draw_confusion(evaluation).savefig(folder / "confusion.png")
         for rank, worst in enumerate(evaluation.worst_images, 1):
@@ -119,11 +133,11 @@ class ScoredSplit:
             figure = draw_errors(image, errors, self.detector.classes)
             figure.savefig(folder / "worst" / f"{rank}_{Path(worst.path).stem[:100]}.jpg")
 
-    def save_model(self, path: Path, held_out: list[str]) -> bool:
+    def save_model(self, path: Path, seen: KeptSplit) -> bool:
         """Write the model file with the best threshold, or note why not and return False."""
         trained = self.detector.trained._replace(score_threshold=self.evaluation.best.score)
         try:
-            trained.save(path, held_out)
+            trained.save(path, held_out=seen.val if seen.made else [], trained_on=seen.train)
         except ModelFileError as error:
             self.evaluation.notes.append(str(error))
             return False
@@ -135,10 +149,17 @@ def save_samples(
 ) -> None:
     """Draw the detections of at least ``score`` on a split's first few images."""
     folder.mkdir(exist_ok=True)
-    paths = [str(image.path) for image in split.images[:NUM_SAMPLES]]
-    for image, found in detector.stream(detector.load(paths), score, NO_TILES, batch_size=1):
-        picture = draw_detections(image.pixels, found, detector.classes)
-        save_picture(picture, folder / f"{Path(str(image.path)).stem}{suffix}")
+    for image in split.images[:NUM_SAMPLES]:
+        path = str(image.path)
+        found = _detect(detector, path, score, NO_TILES)
+        picture = draw_detections(mmcv.imread(path), found, detector.classes)
+        save_picture(picture, folder / f"{Path(path).stem}{suffix}")
+
+
+def _detect(detector: Detector, path: str, score: float, tile: int | None) -> InstanceData:
+    image = LoadedImage(detector.whole_images.read_checked(path), path)
+    ((_, found),) = detector.stream([image], score, tile, batch_size=TILES_AT_ONCE)
+    return found
 
 
 def _with_known_classes(split: Split, classes: list[str], notes: list[str]) -> Split:
@@ -169,8 +190,8 @@ def _match(
     mask_matches = []
     tracked = track(truths, len(truths), "Evaluating") if track else truths
     for img_ind, truth in enumerate(tracked):
-        (sample,) = detector.predict([str(truth.image.path)], score=0, tile=tile)
-        bbox_matches.append(match_image(img_ind, truth, sample.pred_instances, "bbox"))
+        found = _detect(detector, str(truth.image.path), score=0, tile=tile)
+        bbox_matches.append(match_image(img_ind, truth, found, "bbox"))
         if with_masks:
-            mask_matches.append(match_image(img_ind, truth, sample.pred_instances, "segm"))
+            mask_matches.append(match_image(img_ind, truth, found, "segm"))
     return bbox_matches, mask_matches

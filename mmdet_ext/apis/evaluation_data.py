@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 from mmengine import Config
 
-from mmdet_ext.apis.run_data import folder_dataset, kept_split_of, read_split, require_same_draw
+from mmdet_ext.apis.run_data import folder_dataset, read_split, require_same_draw, seen_images
 from mmdet_ext.data.kept_split import image_digests, joined
 from mmdet_ext.data.records import DataError, Split
-from mmdet_ext.data.source import read_source, refuse
-from mmdet_ext.engine.model_file import read_description
-from mmdet_ext.engine.trained_model import find_model_file
+from mmdet_ext.data.source import Source, read_source, refuse
 
 ALL_IMAGES = "all"  # as the name of a split
+EMPTY_SPLITS = "splits without any object"  # the problem that stops training, but no evaluation
 
 
 def choose_split(run: Path, config: Config, data: str | Path | None, name: str) -> Split:
@@ -48,35 +47,40 @@ def choose_split(run: Path, config: Config, data: str | Path | None, name: str) 
     return _split_of_folder(run, dataset.source, dataset.get("seed", 0), name, name_in_data)
 
 
-def held_out_digests(run: Path) -> list[str] | None:
-    """The images that were held out of a model's training data, or None if that is not known."""
-    if file := find_model_file(run):
-        return read_description(file).held_out
-    kept = kept_split_of(run)
-    if kept is None:
-        return None
-    return kept.val if kept.made else []
-
-
 def _split_of_folder(run: Path, data: str | Path, seed: int, name: str, name_in_data: str) -> Split:
     """The two names differ where a config validates on the data's test split, for example."""
     source = read_source(data, seed)
-    refuse(source.problems)
+    refuse(problem for problem in source.problems if not problem.text.startswith(EMPTY_SPLITS))
     if name == ALL_IMAGES:
-        return replace(joined(list(source.splits.values())), origin=f"all the images of {data}")
+        return replace(_all_labeled(source), origin=f"all the images of {data}")
     if name_in_data not in source.splits:
-        raise DataError(f"{data} has the splits {list(source.splits)}, but no {name_in_data!r}.")
+        raise DataError(
+            f"{data} is read as the splits {list(source.splits)}, but no {name_in_data!r}. "
+            f"--split {ALL_IMAGES} takes all its images."
+        )
     if not source.made_split or "test" in (name, name_in_data):
         return source.splits[name_in_data]
 
-    held_out = held_out_digests(run)
-    if held_out is None:
+    seen = seen_images(run)
+    if seen is None:
         require_same_draw(run, source)
         return source.splits[name_in_data]
     pooled = joined([source.splits["train"], source.splits["val"]])
-    is_val = np.isin(image_digests(pooled), held_out)
+    is_val = np.isin(image_digests(pooled), seen.val if seen.made else [])
     if not is_val.any():
         return replace(pooled, origin="all the images, since the data has no val")
     if name == "val":
         return replace(pooled.only_images(is_val), origin="the images that training held out")
     return replace(pooled.only_images(~is_val), origin="the images that were not held out")
+
+
+def _all_labeled(source: Source) -> Split:
+    """Each image once, though two splits may name it, and none of a test split without labels."""
+    splits = dict(source.splits)
+    if "test" in splits and len(splits["test"].labels) == 0:
+        del splits["test"]
+    pooled = joined(list(splits.values()))
+    _, first_inds = np.unique([str(image.path) for image in pooled.images], return_index=True)
+    is_kept = np.array([image.path is None for image in pooled.images])  # to be reported
+    is_kept[first_inds] = True
+    return pooled.only_images(is_kept)

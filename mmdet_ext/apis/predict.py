@@ -1,5 +1,6 @@
 """Predicting image and video files into a folder of pictures and labels."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -15,7 +16,7 @@ from mmdet_ext.data.records import DataError
 from mmdet_ext.predict import Detector
 from mmdet_ext.predict.files import FoundFiles
 from mmdet_ext.predict.images import LoadedImage, has_more_frames
-from mmdet_ext.predict.labels import LABEL_WRITERS, ImageInfo
+from mmdet_ext.predict.labels import LABEL_WRITERS, IdsWriter, ImageInfo
 from mmdet_ext.predict.video import VideoReader, VideoWriter
 from mmdet_ext.viz.detections import draw_detections, save_picture
 
@@ -59,13 +60,16 @@ class FolderPredictor:
         self.files = files
         self.folder = folder
         self.options = options
-        self._writers = [
-            LABEL_WRITERS[name](folder, detector.classes) for name in dict.fromkeys(options.formats)
+        writer_types = [
+            IdsWriter,
+            *(LABEL_WRITERS[name] for name in dict.fromkeys(options.formats)),
         ]
+        self._writers = [writer_type(folder, detector.classes) for writer_type in writer_types]
+        self._image_ids = itertools.count(1)
         parents = {os.path.dirname(os.path.abspath(file)) for file in files.images + files.videos}
         self._root = os.path.commonpath(list(parents))
-        self._picture_names = _UniqueNames()
-        self._label_names = _UniqueNames()
+        self._picture_names = _UniqueNames(Path(file).stem for file in files.images + files.videos)
+        self._label_names = _UniqueNames(map(self._label_name, files.images))
 
     def steps(self) -> Generator[Step, None, None]:
         """Do the work, step by step. Closing the iterator completes the video at hand."""
@@ -113,13 +117,18 @@ class FolderPredictor:
             )
         yield Step(files_done=1 - share * num_frames, note=note)
 
+    def _label_name(self, path: str) -> str:
+        name, _ = os.path.splitext(os.path.relpath(path, self._root))
+        return name
+
     def _write_labels(self, image: LoadedImage, found: InstanceData) -> None:
         path = str(image.path)
-        name, _ = os.path.splitext(os.path.relpath(path, self._root))
+        name = self._label_name(path)
         if image.frame is not None:
             name = f"{name}_{image.frame:06d}"
         height, width = image.pixels.shape[:2]
-        info = ImageInfo(path, self._label_names.take(name), width, height, image.frame)
+        name = self._label_names.take(name)
+        info = ImageInfo(next(self._image_ids), path, name, width, height, image.frame)
         for writer in self._writers:
             writer.write(info, found)
 
@@ -131,12 +140,19 @@ def _bgr_of(image: LoadedImage) -> np.ndarray:
 
 
 class _UniqueNames:
-    """Puts a number after a name that is taken, also where letter case tells no files apart."""
+    """Puts a number after a name that is taken, also where letter case tells no files apart.
 
-    def __init__(self) -> None:
+    A numbered name is never one of ``own_names``, whose file would seem to have another's results.
+    """
+
+    def __init__(self, own_names: Iterable[str]) -> None:
+        self._own_names = {name.casefold() for name in own_names}
         self._times_asked: Counter[str] = Counter()
 
     def take(self, name: str) -> str:
         self._times_asked[name.casefold()] += 1
         number = self._times_asked[name.casefold()]
-        return name if number == 1 else self.take(f"{name}_{number}")
+        if number == 1:
+            return name
+        numbered = f"{name}_{number}"
+        return self.take(name if numbered.casefold() in self._own_names else numbered)

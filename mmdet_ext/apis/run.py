@@ -12,11 +12,12 @@ from mmengine.utils import import_modules_from_strings
 
 import mmdet_ext
 from mmdet_ext.apis.configs import load_config
-from mmdet_ext.apis.evaluate import ScoredSplit, save_samples
-from mmdet_ext.apis.evaluation_data import held_out_digests
+from mmdet_ext.apis.evaluate import ScoredSplit, leak_notes, save_samples
+from mmdet_ext.apis.first_split import record_first_split
 from mmdet_ext.apis.progress import ProgressHook
 from mmdet_ext.apis.reporter import Reporter
-from mmdet_ext.apis.run_data import describe_data, read_split
+from mmdet_ext.apis.run_data import read_split
+from mmdet_ext.data.kept_split import read_kept_split
 from mmdet_ext.engine.fine_tune_hook import start_from
 from mmdet_ext.engine.history import History
 from mmdet_ext.engine.migration import restore_logging
@@ -31,7 +32,6 @@ from mmdet_ext.evaluation.report import Evaluation
 from mmdet_ext.new_names import new_folder
 from mmdet_ext.predict import Detector
 from mmdet_ext.viz.curves import draw_class_ap, draw_curves
-from mmdet_ext.whole_files import write_json
 
 EVALUATION_FOLDER = "evaluation"
 
@@ -63,12 +63,11 @@ def start_run(
         start_from(config, start.weights_file)
     require_val(config)
     require_even_shares(config, devices)
-    data, kept = describe_data(config, earlier=None)
     origin = Origin(str(config_file.resolve()), file_digest(config_file))
-    record = RunRecord(config=config_file.name, data=data, origin=origin)
     run = new_folder("runs", config_file.stem)
     with locked(run):
-        write_json(run / SPLIT_FILE, kept)
+        data = record_first_split(config, run, start, reporter)
+        record = RunRecord(config=config_file.name, data=data, origin=origin)
         train_in(run, record, config, reporter, devices=devices)
         return close_run(run, record, reporter)
 
@@ -157,7 +156,9 @@ def close_run(run: Path, record: RunRecord, reporter: Reporter) -> TrainResult:
     evaluation.at_default = evaluation.best
     record.score_threshold = evaluation.best.score
     record.save(run)
-    is_saved = scored.save_model(run / MODEL_FILE, held_out_digests(run) or [])
+    seen = read_kept_split(run / SPLIT_FILE)
+    evaluation.notes += leak_notes(val, seen)
+    is_saved = scored.save_model(run / MODEL_FILE, seen)
     scored.save(run / EVALUATION_FOLDER)
 
     history = run_history(run)

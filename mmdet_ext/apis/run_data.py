@@ -19,7 +19,9 @@ from mmdet_ext.data.masks import parse_mask
 from mmdet_ext.data.records import DataError, Image, Split, objects_array
 from mmdet_ext.data.source import Source, read_source, refuse
 from mmdet_ext.engine.migration import sample_stems
+from mmdet_ext.engine.model_file import read_description
 from mmdet_ext.engine.run_record import SPLIT_FILE, DataRecord
+from mmdet_ext.engine.trained_model import find_model_file
 
 FOLDER_READERS = ("FolderDataset", "FastCocoMetric")
 
@@ -28,6 +30,11 @@ def folder_dataset(loader: Any) -> Any:
     """The config of a data loader's one ``FolderDataset``, or None if it has something else."""
     dataset = inner_dataset(loader)
     return dataset if _reads_folder(dataset) else None
+
+
+def source_of(dataset: Any) -> Source:
+    """The folder that the config of a ``FolderDataset`` names, with the split that is drawn."""
+    return read_source(dataset.source, dataset.get("seed", 0))
 
 
 def read_split(loader: Any) -> Split:
@@ -72,7 +79,7 @@ def describe_data(config: Config, earlier: KeptSplit | None) -> tuple[DataRecord
         image_size=(round(np.median(sizes.max(axis=1))), round(np.median(sizes.min(axis=1)))),
     )
     dataset = folder_dataset(config.val_dataloader)
-    made = dataset is not None and _source_of(dataset).made_split
+    made = dataset is not None and source_of(dataset).made_split
     if earlier is None:
         return record, KeptSplit(made, train_digests, val_digests)
 
@@ -112,7 +119,7 @@ def keep_split(config: Config, run: Path) -> None:
         return
     if not os.path.exists(dataset.source):
         raise DataError(f"The data of {run} is no longer at {dataset.source}. Add --data PLACE.")
-    source = _source_of(dataset)
+    source = source_of(dataset)
     kept = kept_split_of(run)
     if kept is None:
         require_same_draw(run, source)
@@ -129,6 +136,17 @@ def keep_split(config: Config, run: Path) -> None:
 def kept_split_of(run: Path) -> KeptSplit | None:
     """The split that a run recorded, if it did."""
     return read_kept_split(run / SPLIT_FILE) if (run / SPLIT_FILE).is_file() else None
+
+
+def seen_images(model: Path) -> KeptSplit | None:
+    """The images that a run or a model file has trained and validated on, if it recorded any.
+
+    A model file knows its val only if that was made, and an early one knows nothing else.
+    """
+    if file := find_model_file(model):
+        description = read_description(file)
+        return KeptSplit(bool(description.held_out), description.trained_on, description.held_out)
+    return kept_split_of(model)
 
 
 def require_same_draw(run: Path, source: Source) -> None:
@@ -163,10 +181,6 @@ def _reads_folder(cfg: Any) -> bool:
     type_ = cfg.get("type", "")
     name = getattr(type_, "__name__", type_)  # in a lazy-import config, a type is the class itself
     return str(name).rpartition(".")[2] in FOLDER_READERS
-
-
-def _source_of(dataset: Any) -> Source:
-    return read_source(dataset.source, dataset.get("seed", 0))
 
 
 def _as_split(dataset: Any) -> Split:

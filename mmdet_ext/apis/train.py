@@ -85,4 +85,4 @@ def train(
     if is_config:
         reporter.check_config(str(data))
         return start_run(Path(data), start, reporter, devices)
-    return start_run(init_config(data, options, start, reporter), None, reporter, devices)
+    return start_run(init_config(data, options, start, reporter), start, reporter, devices)

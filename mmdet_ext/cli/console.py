@@ -1,10 +1,16 @@
 """What the commands share: the terminal."""
 
+import io
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
+
+# A file's name need not be UTF-8, and the output's encoding need not have a class's letters.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # names stay text
 

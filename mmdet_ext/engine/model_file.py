@@ -33,6 +33,7 @@ class Description(msgspec.Struct, kw_only=True):
     train_image_size: tuple[int, int] | None
     score_threshold: float
     held_out: list[str]  # the digests of the val images, if the split was made and not declared
+    trained_on: list[str] = []  # those of its training images and its forerunners', if known
     model: dict[str, Any]
     test_pipeline: list[dict[str, Any]]
 

@@ -13,6 +13,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
 from mmdet_ext.engine.pretrained_hook import FilledBackboneHook
+from mmdet_ext.engine.run_record import SPLIT_FILE
 from mmdet_ext.errors import UserError
 from mmdet_ext.whole_files import write_whole
 
@@ -35,8 +36,14 @@ def locked(run: Path) -> Iterator[None]:
 
 
 def save_config(config: Config, file: Path) -> None:
-    """Write a config out in full, as a runner does, but as a whole file or not at all."""
-    write_whole(file, config.pretty_text.encode())
+    """Write a run's config out in full, as a runner does, but as a whole file or not at all.
+
+    It names the run's split by the folder in which it lies itself, so that the run may move.
+    """
+    split_path = repr(str((file.parent / SPLIT_FILE).resolve()))
+    # mmengine puts the folder's path into the text, and that may hold either kind of quote.
+    beside_config = '"""{{ fileDirname }}/' + SPLIT_FILE + '"""'
+    write_whole(file, config.pretty_text.replace(split_path, beside_config).encode())
 
 
 def unformatted_copy(config: Config) -> Config:

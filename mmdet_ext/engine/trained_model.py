@@ -1,10 +1,12 @@
 """Opening a trained model, whichever way a user names it, and saving it as one file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmdet.apis import init_detector
-from mmdet.registry import MODELS
+from mmdet.evaluation import get_classes
+from mmdet.registry import DATASETS, MODELS
 from mmdet.utils import get_test_pipeline_cfg
 from mmengine import Config, init_default_scope
 from mmengine.device import get_device
@@ -47,14 +49,15 @@ class TrainedModel(NamedTuple):
     train_image_size: tuple[int, int] | None
     score_threshold: float
 
-    def save(self, path: Path, held_out: list[str]) -> None:
-        """Write the model file. ``held_out`` is the field of ``Description``."""
+    def save(self, path: Path, held_out: Sequence[str], trained_on: Sequence[str] = ()) -> None:
+        """Write the model file. ``held_out`` and ``trained_on`` are fields of ``Description``."""
         description = model_file.Description(
             classes=self.classes,
             input_size=self.input_size,
             train_image_size=self.train_image_size,
             score_threshold=self.score_threshold,
-            held_out=held_out,
+            held_out=list(held_out),
+            trained_on=list(trained_on),
             model=without_fetching(self.config.model),
             test_pipeline=without_fetching(self.test_pipeline),
         )
@@ -112,7 +115,17 @@ def _open_config(
     # Without a palette it would build the test data set for its colors.
     model = init_detector(config_file, str(checkpoint), palette="random", device=device)
     use_channels_last(model)
+    loader = model.cfg.get("test_dataloader") or model.cfg.get("val_dataloader")
+    if not loader:
+        raise UserError(
+            f"{config_file} has neither a test_dataloader nor a val_dataloader, whose pipeline "
+            "says how an image is prepared."
+        )
+    model.cfg.test_dataloader = loader
     test_pipeline = get_test_pipeline_cfg(model.cfg)
+    # mmdet gives COCO's names to a checkpoint that has none, as a list; its data sets hold a tuple.
+    if model.dataset_meta["classes"] == get_classes("coco"):
+        model.dataset_meta["classes"] = _config_classes(loader) or get_classes("coco")
     return TrainedModel(
         model=model,
         config=model.cfg,
@@ -123,6 +136,18 @@ def _open_config(
         train_image_size=record.data.image_size if record.data else None,
         score_threshold=record.score_threshold or DEFAULT_SCORE_THRESHOLD,
     )
+
+
+def _config_classes(loader: Any) -> list[str]:
+    """The classes that a data loader's config states, or else those of its data set's type."""
+    dataset = loader.dataset
+    while "dataset" in dataset:  # a wrapper, such as RepeatDataset
+        dataset = dataset.dataset
+    dataset_type = dataset.get("type")
+    if isinstance(dataset_type, str):
+        dataset_type = DATASETS.get(dataset_type)
+    metainfo = getattr(dataset_type, "METAINFO", {}) | (dataset.get("metainfo") or {})
+    return list(metainfo.get("classes") or ())
 
 
 def _open_model_file(path: Path, device: str) -> TrainedModel:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
-from mmdet_ext.evaluation.results import encode_mask
+from mmdet_ext.evaluation.results import encode_crop, encode_mask
 from mmdet_ext.evaluation.truth import ImageTruth
 
 IOU_THRS = np.linspace(0.5, 0.95, 10)
@@ -48,7 +48,7 @@ def match_image(img_ind: int, truth: ImageTruth, pred_instances: Any, iou_type: 
         img_ind: The image's index in its split.
         truth: Its objects.
         pred_instances: ``bboxes`` (D, 4), ``scores`` (D,), ``labels`` (D,) and, for ``segm``,
-            ``masks`` (D, H, W), in an ``InstanceData`` or a dict.
+            ``masks`` (D, H, W) or ``mask_crops``, in an ``InstanceData`` or a dict.
         iou_type: ``bbox`` or ``segm``.
     """
     scores = pred_instances["scores"].cpu().float().numpy()
@@ -58,8 +58,8 @@ def match_image(img_ind: int, truth: ImageTruth, pred_instances: Any, iou_type: 
     regions: Any
     gt_regions: Any
     if iou_type == "segm":
-        masks = pred_instances["masks"].cpu().numpy().view(np.uint8)
-        regions = [encode_mask(masks[ind]) for ind in order]
+        encoded_masks = _encoded_masks(pred_instances, (truth.image.height, truth.image.width))
+        regions = [encoded_masks[ind] for ind in order]
         gt_regions = truth.encoded_masks()
         areas = np.array([rle.area(region) for region in regions])
     else:
@@ -91,6 +91,12 @@ def match_image(img_ind: int, truth: ImageTruth, pred_instances: Any, iou_type: 
         if is_matched[ALL_AREAS, AT_50]:
             gt_inds[det_ind] = chosen[ALL_AREAS, AT_50]
     return Matches(img_ind, bboxes.astype(np.float32), scores[order], labels, outcomes, gt_inds)
+
+
+def _encoded_masks(pred_instances: Any, img_shape: tuple[int, int]) -> list[dict[str, Any]]:
+    if "mask_crops" in pred_instances:
+        return [encode_crop(crop, img_shape) for crop in pred_instances["mask_crops"]]
+    return [encode_mask(mask) for mask in pred_instances["masks"].cpu().numpy().view(np.uint8)]
 
 
 def overlaps(

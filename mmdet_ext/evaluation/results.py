@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from pycocotools import mask as rle
 
+from mmdet_ext.functional.mask_crops import MaskCrop
+
 
 def coco_results(pred_instances: Any, image_id: int) -> list[dict[str, Any]]:
     """One image's detections as COCO results.
@@ -31,6 +33,11 @@ def coco_results(pred_instances: Any, image_id: int) -> list[dict[str, Any]]:
         for result, mask in zip(results, masks, strict=True):
             result["segmentation"] = encode_mask(mask)
     return results
+
+
+def encode_crop(crop: MaskCrop, img_shape: tuple[int, int]) -> dict[str, Any]:
+    """COCO's run lengths of a mask that is stored only round its object."""
+    return encode_mask(crop.pixels.view(np.uint8), img_shape, origin=(crop.left, crop.top))
 
 
 def encode_mask(

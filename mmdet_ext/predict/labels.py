@@ -5,20 +5,21 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 import yaml
 from mmengine.structures import InstanceData
 
-from mmdet_ext.evaluation.results import coco_results, encode_mask
+from mmdet_ext.evaluation.results import coco_results, encode_crop
 from mmdet_ext.functional.mask_crops import MaskCrop, mask_crops_of
 
 
 class ImageInfo(NamedTuple):
     """An image file, or a frame of a video."""
 
+    id: int  # from 1
     path: str
     name: str  # a relative path without a suffix, which no other image has
     width: int
@@ -32,23 +33,33 @@ class LabelWriter(Protocol):
     def write(self, image: ImageInfo, found: InstanceData) -> None: ...
 
 
-class CocoWriter:
-    """``results.json`` in COCO's format, and ``ids.json``, which says what its ids stand for."""
+class IdsWriter:
+    """``ids.json``, which lists the classes and the images.
+
+    It is written whatever the formats, since it also shows that its folder holds predictions, so
+    that a later search for images or for labels passes over it.
+    """
 
     def __init__(self, folder: Path, classes: Sequence[str]) -> None:
         categories = [dict(id=label + 1, name=name) for label, name in enumerate(classes)]
         before_images = f'{{"categories": {json.dumps(categories)}, "images": '
         self.images = _GrowingList(folder / "ids.json", before=before_images, after="}")
+
+    def write(self, image: ImageInfo, found: InstanceData) -> None:
+        entry = dict(id=image.id, file_name=image.path, width=image.width, height=image.height)
+        if image.frame is not None:
+            entry["frame"] = image.frame
+        self.images.extend([entry])
+
+
+class CocoWriter:
+    """``results.json`` in COCO's format, with the ids of ``ids.json``."""
+
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
         self.results = _GrowingList(folder / "results.json")
 
     def write(self, image: ImageInfo, found: InstanceData) -> None:
-        image_id = self.images.length + 1
-        entry = dict(id=image_id, file_name=image.path, width=image.width, height=image.height)
-        if image.frame is not None:
-            entry["frame"] = image.frame
-        results = image_results(found, image_id, (image.height, image.width))
-        self.images.extend([entry])
-        self.results.extend(results)
+        self.results.extend(image_results(found, image.id, (image.height, image.width)))
 
 
 def image_results(found: InstanceData, image_id: int, img_shape: tuple[int, int]) -> list[dict]:
@@ -58,10 +69,6 @@ def image_results(found: InstanceData, image_id: int, img_shape: tuple[int, int]
         for result, crop in zip(results, found.mask_crops, strict=True):
             result["segmentation"] = encode_crop(crop, img_shape)
     return results
-
-
-def encode_crop(crop: MaskCrop, img_shape: tuple[int, int]) -> dict[str, Any]:
-    return encode_mask(crop.pixels.view(np.uint8), img_shape, origin=(crop.left, crop.top))
 
 
 class _GrowingList:

@@ -1,9 +1,11 @@
 """Reading and writing videos, frame by frame."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,6 +15,7 @@ from mmdet_ext.predict.images import LoadedImage
 
 DEFAULT_FPS = 25.0  # for a file that states none
 CODEC = "mp4v"  # MPEG-4 part 2, since OpenCV's wheels have no H.264 encoder
+MAX_TICKS = 65_535  # the codec holds a frame rate as a fraction, whose numerator is at most this
 
 
 class VideoReader:
@@ -27,8 +30,7 @@ class VideoReader:
         if not os.path.isfile(path):
             raise DataError(f"{path} cannot be read: there is no such file.")
         self.path = str(path)
-        # FFmpeg would take the start of a relative name such as "12:30.mp4" for a protocol.
-        self._capture = cv2.VideoCapture(os.path.abspath(path), cv2.CAP_FFMPEG)
+        self._capture = cv2.VideoCapture(_ffmpeg_path(path), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         has_frame, self._first = self._capture.read()
         if not has_frame:
@@ -54,7 +56,7 @@ class VideoWriter:
 
     def __init__(self, file: Path, fps: float) -> None:
         self.file = file
-        self.fps = fps
+        self.fps = _storable_fps(fps)
         self._writer: cv2.VideoWriter | None = None
 
     def write(self, frame: np.ndarray) -> None:
@@ -64,7 +66,7 @@ class VideoWriter:
         if self._writer is None:
             codec = cv2.VideoWriter.fourcc(*CODEC)
             size = (frame.shape[1], frame.shape[0])
-            path = os.path.abspath(self.file)
+            path = _ffmpeg_path(self.file)
             self._writer = cv2.VideoWriter(path, cv2.CAP_FFMPEG, codec, self.fps, size)
             if not self._writer.isOpened():
                 raise DataError(f"{self.file} cannot be written with {width}x{height} pixels.")
@@ -73,3 +75,17 @@ class VideoWriter:
     def close(self) -> None:
         if self._writer is not None:
             self._writer.release()
+
+
+def _ffmpeg_path(path: str | Path) -> Any:
+    """The path in a form that OpenCV's FFmpeg takes, whatever its name."""
+    # The start of a relative name such as "12:30.mp4" would be taken for a protocol.
+    absolute = os.path.abspath(path)
+    # As a string, a name that is not UTF-8 crashes the process.
+    return absolute if absolute.isprintable() else os.fsencode(absolute)
+
+
+def _storable_fps(fps: float) -> float:
+    """A frame rate with as many decimals as the codec holds. OpenCV would give it three."""
+    fps = min(fps, MAX_TICKS)
+    return round(fps, math.floor(math.log10(MAX_TICKS / fps)))

@@ -25,6 +25,7 @@ from mmdet_ext.predict.images import read_bgr
 from mmdet_ext.predict.quick_batch import can_batch_quickly, quick_batch
 
 SCORE_MARGIN = 1e-4  # a head keeps scores above its threshold, and we keep the threshold's own too
+MAX_INPUT_PIXELS = 5_000_000  # of a batch after resizing, on which the model's memory depends
 
 
 class WholeImages:
@@ -45,7 +46,14 @@ class WholeImages:
         if is_stock and loader.color_type == "color" and loader.imdecode_backend == "cv2":
             return read_bgr(path)
         decode_image(path)  # says why a file cannot be read, where a loader would raise anything
-        return loader(dict(img_path=path))["img"]
+        return self.read_checked(path)
+
+    def read_checked(self, path: str) -> np.ndarray:
+        """The pixels of an image that has passed its data set's checks, as validation loads them.
+
+        Those checks let a dark 16-bit image pass among bright ones, while ``read`` refuses it.
+        """
+        return self.loader(dict(img_path=path))["img"]
 
     def transform(self, pixels: np.ndarray) -> dict[str, Any]:
         """What the test pipeline makes of an image, before its last step packs that."""
@@ -72,12 +80,8 @@ class WholeImages:
     @torch.no_grad()
     def detect(self, transformed: Sequence[dict[str, Any]], score: float) -> list[InstanceData]:
         """The same, from what ``transform`` gives."""
-        # Padding would let an image's neighbors in the batch change its result.
-        inds_by_shape = defaultdict(list)
-        for ind, results in enumerate(transformed):
-            inds_by_shape[results["img"].shape].append(ind)
         found = {}
-        for inds in inds_by_shape.values():
+        for inds in _batch_inds([results["img"].shape for results in transformed]):
             with self._lock, _head_threshold(self.model, score - SCORE_MARGIN):
                 samples = self._predict([transformed[ind] for ind in inds])
             for ind, sample in zip(inds, samples, strict=True):
@@ -91,6 +95,17 @@ class WholeImages:
             batch = batch if self._takes_channels_last else batch.contiguous()
             return model(batch, samples, mode="predict")
         return model.test_step(pseudo_collate([self.pack(results) for results in transformed]))
+
+
+def _batch_inds(shapes: Sequence[tuple[int, ...]]) -> Iterator[list[int]]:
+    """Batches of one shape, since padding would let an image's neighbors change its result."""
+    inds_by_shape = defaultdict(list)
+    for ind, shape in enumerate(shapes):
+        inds_by_shape[shape].append(ind)
+    for shape, inds in inds_by_shape.items():
+        batch_size = max(MAX_INPUT_PIXELS // (shape[0] * shape[1]), 1)
+        for start in range(0, len(inds), batch_size):
+            yield inds[start : start + batch_size]
 
 
 def at_least(instances: InstanceData, score: float) -> InstanceData:

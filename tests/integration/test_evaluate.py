@@ -1,14 +1,22 @@
 """`mmdet-ext evaluate` and `mmdet_ext.evaluate`."""
 
 import json
+import os
+import shutil
+import sys
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 
 import mmdet_ext
-from mmdet_ext.apis.evaluate import ScoredSplit
+from mmdet_ext.apis.evaluate import ScoredSplit, save_samples
 from mmdet_ext.data.records import DataError
 from mmdet_ext.data.shapes import write_shapes
+from mmdet_ext.data.source import read_source
+from mmdet_ext.evaluation.matching import match_image
+from mmdet_ext.evaluation.report import summarize
 from tests.commands import cli, fingerprint
 from tests.runs import FIXTURES, short_run, stored_config
 
@@ -96,3 +104,62 @@ def test_a_work_folder_on_mmdets_own_data_set_is_evaluated(project, no_pictures)
     assert mmdet_ext.evaluate("work").ap == mmdet_ext.evaluate(FIXTURES / "atss").ap > 0
     with pytest.raises(DataError, match="no split 'test'"):
         mmdet_ext.evaluate("work", split="test")
+
+
+def write_yolo(settings, **names_by_split):
+    """A folder ``yolo`` of images with one label each, but for those whose name ends with "_"."""
+    images = iter(sorted(Path("shapes/images").iterdir()))
+    for split, names in names_by_split.items():
+        for kind in ("images", "labels"):
+            Path("yolo", kind, split).mkdir(parents=True)
+        for name in names:
+            shutil.copy(next(images), f"yolo/images/{split}/{name}.png")
+            if not name.endswith("_"):
+                Path(f"yolo/labels/{split}/{name}.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    Path("yolo/data.yaml").write_text(f"names: [ellipse]\n{settings}")
+
+
+@pytest.mark.parametrize("test_folder", ["val", "test"])
+def test_all_is_each_image_once_without_an_unlabeled_test_split(project, no_pictures, test_folder):
+    settings = f"train: images/train\nval: images/val\ntest: images/{test_folder}\n"
+    write_yolo(settings, train=["a", "b_"], val=["c", "d"], test=["e_"])
+    evaluation = mmdet_ext.evaluate(FIXTURES / "atss", "yolo", "all")
+    assert (evaluation.num_images, evaluation.num_objects) == (4, 3)
+
+
+def test_data_that_is_too_little_to_train_on_is_evaluated(project, no_pictures):
+    write_yolo("", train=["a"])
+    assert mmdet_ext.evaluate(FIXTURES / "atss", "yolo", "all").num_objects == 1
+    with pytest.raises(DataError, match="--split all"):
+        mmdet_ext.evaluate(FIXTURES / "atss", "yolo", "test")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such names")
+def test_a_worst_image_whose_name_is_not_utf_8_is_written(project):
+    write_yolo("", train=["a"], val=[os.fsdecode(b"caf\xe9")])
+    folder = Path(mmdet_ext.evaluate(FIXTURES / "atss", "yolo").folder)
+    (worst,) = json.loads((folder / "evaluation.json").read_bytes())["worst_images"]
+    assert Path(worst["path"]).is_file()
+
+
+def test_a_dark_16_bit_image_that_training_takes_is_evaluated_and_drawn(project, no_pictures):
+    for file in Path("shapes/images").iterdir():
+        gain = 50 if file.stem == "val_0002" else 257
+        cv2.imwrite(str(file), cv2.imread(str(file)).astype(np.uint16) * gain)
+    metrics = short_run("atss", "work", trained=True).test()
+    assert round(mmdet_ext.evaluate(FIXTURES / "atss").ap, 3) == metrics["coco/bbox_mAP"]
+    val = read_source("shapes").splits["val"]
+    save_samples(mmdet_ext.Detector(FIXTURES / "atss"), val, 0.3, Path("samples"))
+    assert Path("samples/val_0002.jpg").exists()
+
+
+def test_masks_from_tiles_score_as_whole_masks_do(project):
+    detector = mmdet_ext.Detector(FIXTURES / "centripetalnet")
+    val = read_source("shapes").splits["val"]
+    scored = ScoredSplit(detector, val, tile=112)
+    matches = [
+        match_image(ind, truth, detector.predict(truth.image.path, 0, 112).pred_instances, "segm")
+        for ind, truth in enumerate(scored.truths)
+    ]
+    expected = summarize(scored.truths, scored.matches, matches, detector.classes, 0.3)
+    assert scored.evaluation.mask_ap == expected.mask_ap > 0

@@ -2,7 +2,10 @@
 
 import csv
 import json
+import os
 import shutil
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +32,7 @@ from mmdet_ext.predict.training_size import TrainingSize
 from mmdet_ext.predict.video import VideoReader, VideoWriter
 from mmdet_ext.predict.whole import WholeImages
 from tests.commands import cli
-from tests.runs import FIXTURES, MODELS
+from tests.runs import FIXTURES, MODELS, read_weights
 from tests.support import assert_same_detections
 
 IMAGE = "shapes/images/val_0001.png"
@@ -179,6 +182,30 @@ def test_a_pipelines_own_way_to_load_a_file_is_kept():
     assert detector.predict("turned.jpg").ori_shape == (90, 128)
 
 
+def test_a_config_gives_the_pipeline_of_val_and_the_names_that_its_weights_lack():
+    config = Config.fromfile(FIXTURES / "atss/config.py")
+    config.test_dataloader = None
+    config.dump("without_test.py")
+    torch.save(read_weights(FIXTURES / "atss/epoch_8.pth"), "bare.pth")
+    detector = Detector("without_test.py", "bare.pth", "cpu")
+    assert detector.classes == ["ellipse", "rectangle", "triangle"]
+    assert_same_detections(next(detector(IMAGE)).found, next(stored("atss")(IMAGE)).found)
+
+
+def test_a_batch_is_limited_by_its_pixels_after_resizing(monkeypatch):
+    monkeypatch.setattr("mmdet_ext.predict.whole.MAX_INPUT_PIXELS", 2 * 128 * 128)
+    batch_sizes = []
+    predict = WholeImages._predict
+
+    def counting(self, transformed):
+        batch_sizes.append(len(transformed))
+        return predict(self, transformed)
+
+    monkeypatch.setattr(WholeImages, "_predict", counting)
+    assert len(stored("atss").predict([np.zeros((8, 8, 3), np.uint8)] * 5, batch_size=5)) == 5
+    assert batch_sizes == [2, 2, 1]
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (2, 900), (900, 1)])
 @pytest.mark.parametrize("tile", [None, 0])
 def test_masks_and_boxes_fit_an_extreme_shape(shape, tile):
@@ -322,6 +349,46 @@ def test_each_format_holds_the_detections_above_the_score(model, tile):
         assert np.allclose(train.bboxes[0], [x, y, x + width, y + height], atol=0.51)
     else:
         assert np.allclose(train.bboxes, found.bboxes, atol=0.01)
+
+
+@pytest.mark.parametrize("label_format", ["coco", "csv", "yolo"])
+def test_earlier_predictions_are_taken_neither_for_images_nor_for_labels(label_format, monkeypatch):
+    monkeypatch.chdir("shapes")
+    for _ in range(2):
+        assert "in 15 images" in cli("predict", FIXTURES / "atss", ".", "--format", label_format)
+    assert read_source(".").images.left_out == 0
+
+
+def test_a_numbered_name_is_not_that_of_another_image():
+    Path("set").mkdir()
+    cv2.imwrite("set/a.jpg", cv2.imread(IMAGE))
+    cv2.imwrite("set/a.png", cv2.imread(IMAGE))
+    cv2.imwrite("set/a_2.png", np.zeros((40, 50, 3), np.uint8))
+    cli("predict", FIXTURES / "atss", "set", "--format", "yolo")
+    labels = {file.stem: file.read_text() for file in Path("predictions/atss/labels").iterdir()}
+    assert labels["a"] and labels["a_3"] and not labels["a_2"]
+    assert cv2.imread("predictions/atss/a_2.jpg").shape == (40, 50, 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such names")
+def test_a_video_whose_name_is_not_utf_8_is_predicted():
+    name = os.fsdecode(b"caf\xe9.mp4")
+    write_video(name, val_images())
+    assert "in 7 images" in cli("predict", FIXTURES / "atss", name)
+    assert len(list(VideoReader(Path("predictions/atss", name)))) == 7
+
+
+def test_the_console_prints_what_its_encoding_lacks():
+    program = r"from mmdet_ext.cli.console import console; console.print('\udce9 \u732b')"
+    env = os.environ | dict(PYTHONIOENCODING="ascii", MMDET_EXT_REGISTER_LATER="1")
+    printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    assert printed.strip() == r"\udce9 \u732b"
+
+
+@pytest.mark.parametrize("fps", [1 / 3, 29.97, 65.537, 100.123, 239.873, 1234.56, 90_000])
+def test_a_video_is_written_at_any_frame_rate(fps):
+    write_video("clip.mp4", val_images(), fps)
+    assert VideoReader("clip.mp4").fps == pytest.approx(min(fps, 65_535), rel=2e-3)
 
 
 def test_a_video_is_written_with_its_detections():

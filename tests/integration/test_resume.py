@@ -191,6 +191,56 @@ def test_moved_and_renamed_data_takes_one_option_and_keeps_the_split(run):
     assert "Epoch 3/3" in output and "has changed" not in output
     assert "split_file" in (run / "mine.py").read_text()  # so it was drawn otherwise
     assert val_images(run) == before
+    assert val_images(run.rename("""the run's "new" place""")) == before
+
+
+def start_only(monkeypatch, **arguments):
+    """Make the run of ``mine.py`` with another seed for its split, and stop before it trains."""
+    config = Config.fromfile("mine.py")
+    for name in ("train", "val", "test"):
+        config[f"{name}_dataloader"].dataset.seed = 1
+    config.val_evaluator.seed = config.test_evaluator.seed = 1
+    Path("second").mkdir()
+    monkeypatch.chdir("second")
+    Path("shapes").symlink_to("../shapes")
+    config.dump("mine.py")
+    monkeypatch.setattr("mmdet_ext.apis.run._train", lambda *arguments: None)
+    monkeypatch.setattr("mmdet_ext.apis.run.close_run", lambda run, record, reporter: run)
+    return mmdet_ext.train("mine.py", **arguments)
+
+
+@pytest.mark.parametrize("start", ["run", "model file", "early model file", "unrecorded run"])
+def test_fine_tuning_with_another_seed_validates_on_no_image_that_was_trained_on(
+    run, monkeypatch, start
+):
+    before = val_images(run)
+    first_split = json.loads((run / "split.json").read_text())
+    model = run / "model.safetensors" if "file" in start else run
+    if start == "early model file":
+        open_model(run).save(model, held_out=first_split["val"])
+    if start == "unrecorded run":
+        (run / "run.json").unlink()
+        (run / "split.json").unlink()
+    second = start_only(monkeypatch, from_=model.resolve())
+    assert val_images(Path()) != before
+    assert val_images(second) == before
+    assert json.loads((second / "split.json").read_text())["train"] == sorted(first_split["train"])
+    assert val_images(second.rename("""the run's "new" place""")) == before
+
+
+def test_a_declared_val_that_the_first_model_was_trained_on_is_named(run):
+    shutil.copy("shapes/annotations/train.json", "shapes/annotations/val.json")
+    num_trained = len(json.loads((run / "split.json").read_text())["train"])
+    note = f"The model was trained on {num_trained} of these images"
+    assert note in mmdet_ext.evaluate(run / "model.safetensors", "shapes").notes[0]
+
+    write_shapes(Path("other"), train=4, val=0, seed=1)
+    for file in Path("other/images").iterdir():
+        file.rename(f"shapes/images/other_{file.name}")
+    edit("other/annotations/train.json", '"file_name": "', '"file_name": "other_')
+    shutil.copy("other/annotations/train.json", "shapes/annotations/train.json")
+    result = mmdet_ext.train("mine.py", from_=run / "model.safetensors")
+    assert note in result.evaluation.notes[0]
 
 
 def test_the_best_score_of_another_val_is_dropped_even_after_an_interrupted_resumption(

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from mmengine.structures import InstanceData
 from pycocotools import mask as rle
 
+from mmdet_ext.evaluation.results import encode_crop
 from mmdet_ext.functional import tiles
 from mmdet_ext.functional.detections import Detections, disagreements
 from mmdet_ext.functional.mask_crops import MaskCrop, join_crops, mask_crops_of, paste_crops
-from mmdet_ext.predict.labels import encode_crop
 from mmdet_ext.predict.tiled import tiles_see_more
 
 sides = st.integers(1, 700)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import mmcv
 import numpy as np
 import torch
 from torch import Tensor
@@ -96,7 +97,8 @@ def export_run(
         detector.model.mask_head = None
     interface = ResizedOnnx if resized_input else PhotoOnnx
     exported = interface(detector, detector.score_threshold if score is None else score)
-    check = check_export(exported, detector, map(read_bgr, files) if files else _generated_images())
+    read = read_bgr if images else mmcv.imread  # val images have passed their data set's checks
+    check = check_export(exported, detector, map(read, files) if files else _generated_images())
     if not check.passes():
         raise ExportError(f"Nothing was written: ONNX Runtime disagrees. {check.describe()}")
     return Export(
