@@ -15,13 +15,20 @@ class StackError(UserError, RuntimeError):
 
 def require_stack() -> None:
     """Raise ``StackError`` unless mmdet 3 and all that it needs can be imported."""
+    require_imports("mmdet", "mmengine", "mmcv.ops")
+    if fault := _old_mmdet_fault():
+        raise StackError(f"mmdet_ext cannot start: {fault}")
+    if not _torchvision_names_this_torch():  # it takes a second to import, so only then
+        require_imports("torchvision")
+
+
+def require_imports(*modules: str) -> None:
+    """Import modules of the stack, or raise a ``StackError`` with the cause and its remedy."""
     try:
-        for module in ("mmdet", "mmengine", "torchvision", "mmcv.ops"):
+        for module in modules:
             importlib.import_module(module)
     except (ImportError, AssertionError, OSError, RuntimeError) as error:
         raise StackError(f"mmdet_ext cannot start: {_diagnose(error)}") from None
-    if fault := _old_mmdet_fault():
-        raise StackError(f"mmdet_ext cannot start: {fault}")
 
 
 def installed_version(distribution: str) -> str | None:
@@ -30,6 +37,18 @@ def installed_version(distribution: str) -> str | None:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return None
+
+
+def _torchvision_names_this_torch() -> bool:
+    """Whether torchvision is installed, and its requirements accept the installed torch."""
+    from packaging.requirements import Requirement  # comes with mmengine
+
+    torch_version = installed_version("torch")
+    if not torch_version or not installed_version("torchvision"):
+        return False
+    requirements = map(Requirement, importlib.metadata.requires("torchvision") or [])
+    wanted = [requirement.specifier for requirement in requirements if requirement.name == "torch"]
+    return any(versions.contains(torch_version, prereleases=True) for versions in wanted)
 
 
 def _old_mmdet_fault() -> str | None:

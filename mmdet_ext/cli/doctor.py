@@ -6,7 +6,7 @@ import shutil
 
 import mmdet_ext
 from mmdet_ext.cli.console import console, print_table
-from mmdet_ext.stack import INSTALLER, StackError, installed_version
+from mmdet_ext.stack import INSTALLER, StackError, installed_version, require_imports
 
 PACKAGES = ("mmdet_ext", "torch", "torchvision", "mmengine", "mmcv", "mmdet", "openmim")
 FAULT_IF_MISSING = {
@@ -58,6 +58,7 @@ def doctor() -> bool:
     ]
     try:
         mmdet_ext.register()
+        require_imports("torchvision")
         faults += _device_faults()
     except StackError as error:
         faults.append(str(error))

@@ -5,7 +5,6 @@ from typing import Any
 
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
-from torchvision.ops import box_iou
 
 IOU_THR = 0.5  # from which a detection matches an object of its class
 SCORE_THR = 0.5  # from which a detection without a match counts as false
@@ -19,6 +18,8 @@ class FoundAndFalse(BaseMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         """Match each data sample's ``pred_instances`` with its ``gt_instances``."""
+        from torchvision.ops import box_iou  # slow to import
+
         for sample in data_samples:
             preds = sample["pred_instances"]
             gt_bboxes = sample["gt_instances"]["bboxes"].to(preds["bboxes"])

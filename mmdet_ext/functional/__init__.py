@@ -1,5 +1,7 @@
 """The mathematics, as functions of tensors. Imports torch and torchvision, and nothing of mmdet.
 
+torchvision takes a second to import, so only the functions that call it import it.
+
 Shapes: B images, C classes, G ground-truth boxes, K corners, L levels, P priors, A priors in a
 cell, N candidates of a box, M positives or detections.
 

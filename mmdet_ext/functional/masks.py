@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, roi_align
 
 # Bilinear samples reach a pixel past each side of a box, and a side may lie anywhere in its pixel.
 WINDOW_MARGIN = 2
@@ -24,6 +23,8 @@ def align_rois(feat: Tensor, rois: Tensor | list[Tensor], size: int) -> Tensor:
     Asked to be deterministic on a GPU, torchvision would sample the whole map for each bin. Its
     CPU kernel is deterministic as it is, so that one runs then.
     """
+    from torchvision.ops import roi_align
+
     if feat.is_cpu or not torch.are_deterministic_algorithms_enabled():
         return roi_align(feat, rois, size, aligned=True)
     on_host = rois.cpu() if isinstance(rois, Tensor) else [of_image.cpu() for of_image in rois]
@@ -44,6 +45,8 @@ def sample_rois(
     Returns:
         The RoIs (M, 4), and the index (M,) of each one's ground-truth box.
     """
+    from torchvision.ops import box_iou
+
     rois = gt_bboxes
     gt_inds = torch.arange(len(gt_bboxes), device=gt_bboxes.device)
     if len(gt_bboxes) and len(proposals):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-import torchvision
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, take_columns
@@ -27,13 +26,17 @@ def hard_nms(bboxes: Tensor, scores: Tensor, iou_threshold: float, max_num: int)
     A box's fate depends on better boxes alone, so the rest are looked at only while too few
     of the best survive.
     """
+    from torchvision.ops import nms
+
+    # mmcv compares in float32. As a double, 0.6 would suppress a box whose IoU is just that.
+    iou_threshold = float(np.float32(iou_threshold))
     order = scores.argsort(descending=True, stable=True)
     keep = order[:0]
     num_seen = 0
     while len(keep) < max_num and num_seen < len(order):
         num_new = max(4 * max_num, num_seen)
         inds = torch.cat([keep, order[num_seen : num_seen + num_new]])
-        kept = torchvision.ops.nms(bboxes.index_select(0, inds), take(scores, inds), iou_threshold)
+        kept = nms(bboxes.index_select(0, inds), take(scores, inds), iou_threshold)
         keep = take(inds, kept)
         num_seen += num_new
     return keep[:max_num]

@@ -9,6 +9,8 @@ from pathlib import Path
 import mmcv
 import pytest
 
+from mmdet_ext.data.shapes import write_shapes
+from mmdet_ext.stack import StackError, require_stack
 from tests.support import ROOT
 
 
@@ -17,14 +19,41 @@ def python(code, path=""):
     return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
 
 
-def test_the_command_starts_without_torch():
+@pytest.mark.parametrize("command", ["--help", "train --help", "check {folder}"])
+def test_the_command_helps_and_checks_without_torch(tmp_path, command):
+    write_shapes(tmp_path / "shapes", 4, 2)
+    arguments = [word.format(folder=tmp_path / "shapes") for word in command.split()]
     done = python(
-        "import os, sys\n"
-        "os.environ['MMDET_EXT_REGISTER_LATER'] = '1'\n"
-        "import mmdet_ext.cli.main\n"
-        "print('torch' in sys.modules)"
+        "import atexit, sys, tools.launch\n"
+        "heavy = {'torch', 'mmengine', 'matplotlib', 'scipy'}\n"
+        "atexit.register(lambda: print(sorted(heavy & set(sys.modules))))\n"
+        f"sys.argv[1:] = {arguments!r}\n"
+        "tools.launch.main()"
     )
-    assert done.stdout == "False\n", done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == "[]"
+
+
+def test_importing_the_plugin_adds_no_heavy_module_to_mmdets():
+    done = python(
+        "import sys, mmdet.models\n"
+        "before = set(sys.modules)\n"
+        "import mmdet_ext\n"
+        "mmdet_ext.Detector\n"
+        "heavy = {'torchvision', 'torch._dynamo', 'sympy', 'timm', 'huggingface_hub', 'onnx'}\n"
+        "print(sorted(heavy & (set(sys.modules) - before)))"
+    )
+    assert done.stdout.splitlines()[-1:] == ["[]"], done.stderr
+
+
+def test_a_torchvision_for_another_torch_is_named(tmp_path, monkeypatch):
+    (tmp_path / "torchvision.py").write_text("raise RuntimeError('no operator torchvision::nms')")
+    (metadata := tmp_path / "torchvision-0.2.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: torchvision\nVersion: 0.2.0\nRequires-Dist: torch==1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torchvision", raising=False)
+    with pytest.raises(StackError, match=r"torchvision 0\.2\.0 does not fit torch .* pip install"):
+        require_stack()
 
 
 @pytest.mark.slow

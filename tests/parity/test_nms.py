@@ -35,6 +35,14 @@ def test_equals_mmcv(device, nms, count, limit, seed):
     torch.testing.assert_close(lowered.cpu(), found[:end, 4])
 
 
+@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.6, 0.7])
+def test_a_box_whose_iou_is_just_the_threshold_is_kept_as_in_mmcv(threshold):
+    boxes = torch.tensor([[0, 0, 10, 10], [0, 0, 10, round(10 * threshold)]]).float()
+    inputs = (boxes, torch.tensor([0.9, 0.8]), torch.zeros(2).long())
+    nms = dict(type="nms", iou_threshold=threshold)
+    assert suppress(*inputs, nms, -1)[0].tolist() == batched_nms(*inputs, nms)[1].tolist() == [0, 1]
+
+
 def test_without_a_least_score_each_box_is_returned_once():
     boxes, scores = torch.tensor([[0.0, 0, 9, 9]] * 3), torch.tensor([0.2, 0.9, 0.0])
     nms = dict(type="soft_nms", method="naive", min_score=0)
