@@ -30,9 +30,10 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The reference, from the code.
+# The reference from the code, and the tables of figures from benchmarks/results.
 docs: $(READY)
 	$(BIN)/python -m tools.reference
+	$(BIN)/python -m benchmarks.pages
 
 bench: $(READY)
 	for part in functions assigner dense whole corner wide commands prediction data counts; do $(BIN)/python -m benchmarks.$$part $(ARGS) || exit; done

@@ -13,6 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 Work = Callable[[], object]
+CPUINFO = Path("/proc/cpuinfo")  # on Linux
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else the profiler announces each start and stop
 
@@ -21,11 +22,18 @@ def device_name(device: str) -> str:
     """The model of the GPU or the CPU, for the caption of a measurement."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
-    cpuinfo = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    name = names[0] if names else platform.processor()
+    name = _cpu_name(CPUINFO.read_text() if CPUINFO.exists() else "")
     capability = torch.backends.cpu.get_cpu_capability()
     return f"CPU ({name}, {capability}, {torch.get_num_threads()} threads)"
+
+
+def _cpu_name(cpuinfo: str) -> str:
+    """With the family and the model, since a virtual machine may say no more than "AMD EPYC"."""
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.+)", cpuinfo, re.MULTILINE))
+    name = fields.get("model name", platform.processor())
+    if "cpu family" in fields and "model" in fields:
+        return f"{name}, family {fields['cpu family']} model {fields['model']}"
+    return name
 
 
 def seconds(work: Work, device: str) -> float:

@@ -1,4 +1,4 @@
-"""The benchmarks run, and the docs show what they and the experiments recorded."""
+"""The benchmarks run, every row is recorded, and the docs show what the experiments recorded."""
 
 import importlib
 import json
@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks.measure import compare
-from benchmarks.report import table
+from benchmarks.recorded import read_rows, result_file
 from mmdet_ext.analysis.experiments.run import markdown
 from mmdet_ext.analysis.experiments.tables import TABLES
 from tests.support import ROOT
@@ -25,8 +25,8 @@ QUICK_ROWS = {
 }
 
 
-def recorded_result(name):
-    return json.loads((ROOT / f"benchmarks/results/{name}.cpu.json").read_text("utf-8"))
+def recorded_rows(name):
+    return read_rows(result_file(name))
 
 
 def rows_of(name, data, device):
@@ -49,7 +49,7 @@ def test_each_side_gets_its_own_time_and_memory(monkeypatch):
 
 @pytest.mark.parametrize("name", ["accuracy", "prediction"])
 def test_the_benchmarks_that_train_list_their_recorded_rows(tmp_path, name):
-    recorded = {row["Work"] for row in recorded_result(name)["rows"]}
+    recorded = set(recorded_rows(name))
     assert recorded and recorded <= set(rows_of(name, tmp_path, "cpu"))
 
 
@@ -60,16 +60,13 @@ def test_a_row_is_measured(data, device, monkeypatch, name):
         pytest.skip("it runs on the CPU")
     monkeypatch.setattr("benchmarks.measure.LEAST_SECONDS", 0)
     row = rows_of(name, data, device)[QUICK_ROWS[name]]()
-    recorded = next(r for r in recorded_result(name)["rows"] if r["Work"] == QUICK_ROWS[name])
-    assert set(recorded) - {"Work"} <= set(row)
+    assert set(recorded_rows(name)[QUICK_ROWS[name]].figures) <= set(row)
     assert (row.get("Ours, launches", 0) > 0) == (device == "cuda" and name != "commands")
 
 
 @pytest.mark.parametrize("name", QUICK_ROWS)
-def test_the_docs_have_every_row(data, name):
-    result = recorded_result(name)
-    assert {row["Work"] for row in result["rows"]} == set(rows_of(name, data, "cpu"))
-    assert table(result) in (ROOT / "docs/benchmarks.md").read_text("utf-8")
+def test_every_row_is_recorded(data, name):
+    assert set(recorded_rows(name)) == set(rows_of(name, data, "cpu"))
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -77,7 +74,3 @@ def test_the_docs_have_every_experiment(name):
     rows = json.loads((ROOT / f"docs/experiments/{name}.json").read_text("utf-8"))
     assert [row["title"] for row in rows] == [row.title for row in TABLES[name]]
     assert markdown(rows) in (ROOT / "docs/experiments.md").read_text("utf-8")
-
-
-def test_the_docs_have_the_counts():
-    assert table(recorded_result("counts")) in (ROOT / "docs/benchmarks.md").read_text("utf-8")
