@@ -39,6 +39,19 @@ def mask_bbox(mask: list | dict) -> list[float]:
     return np.concatenate([points.min(0), np.ptp(points, axis=0)]).tolist()
 
 
+def coco_fields(mask: np.ndarray) -> dict[str, Any]:
+    """What a COCO annotation says of the object with a boolean mask (H, W), beside its ids."""
+    from pycocotools import mask as rle
+
+    encoded = rle.encode(np.asfortranarray(mask, np.uint8))
+    return dict(
+        bbox=rle.toBbox(encoded).tolist(),
+        area=int(mask.sum()),
+        iscrowd=0,
+        segmentation=dict(size=encoded["size"], counts=encoded["counts"].decode()),
+    )
+
+
 def outline(bbox: Sequence[float]) -> list[list[float]]:
     """A box as a mask of one polygon."""
     x1, y1, x2, y2 = bbox

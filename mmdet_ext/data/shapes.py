@@ -7,7 +7,8 @@ from typing import Any
 
 import cv2
 import numpy as np
-from pycocotools import mask as rle
+
+from mmdet_ext.data.masks import coco_fields
 
 CLASSES = ("ellipse", "rectangle", "triangle")
 SIDE = 128
@@ -30,7 +31,7 @@ def write_shapes(root: Path, train: int = 400, val: int = 50, seed: int = 0) -> 
             images.append(dict(id=image_id, file_name=name, width=SIDE, height=SIDE))
             for label, mask in objects:
                 ids = dict(id=len(annotations) + 1, image_id=image_id, category_id=label + 1)
-                annotations.append(ids | _describe(mask))
+                annotations.append(ids | coco_fields(mask))
         categories = [dict(id=i, name=name) for i, name in enumerate(CLASSES, 1)]
         coco = dict(info={}, images=images, annotations=annotations, categories=categories)
         (root / "annotations" / f"{split}.json").write_text(json.dumps(coco))
@@ -61,16 +62,6 @@ def _silhouette(name: str, width: int, height: int) -> np.ndarray:
     x, y = np.meshgrid(*((2 * np.arange(n) + 1) / n - 1 for n in (width, height)))
     inside = {"ellipse": x**2 + y**2 <= 1, "rectangle": y <= 1, "triangle": 2 * abs(x) <= y + 1}
     return inside[name]
-
-
-def _describe(mask: np.ndarray) -> dict[str, Any]:
-    encoded = rle.encode(np.asfortranarray(mask, np.uint8))
-    return dict(
-        bbox=rle.toBbox(encoded).tolist(),
-        area=int(mask.sum()),
-        iscrowd=0,
-        segmentation=dict(size=encoded["size"], counts=encoded["counts"].decode()),
-    )
 
 
 if __name__ == "__main__":

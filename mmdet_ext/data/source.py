@@ -19,6 +19,7 @@ from mmdet_ext.data.files import Folder, folded, stem_of
 from mmdet_ext.data.formats import FORMATS, Format
 from mmdet_ext.data.images import Track, image_problems, missing_images
 from mmdet_ext.data.records import DataError, Problem, Reading, Split, problems_with
+from mmdet_ext.data.sample_sets import how_to_get
 from mmdet_ext.data.split_names import SPLITS
 
 VAL_SHARE = 0.2
@@ -106,7 +107,7 @@ def refuse(problems: Iterable[Problem]) -> None:
 
 def _open(path: Path) -> Folder:
     if not path.exists():
-        raise DataError(f"{path} does not exist.")
+        raise DataError(f"{path} does not exist.{how_to_get(str(path))}")
     if path.is_dir():
         return Folder(path)
     if not any(path.suffix.lower() in format_.entry_suffixes for format_ in FORMATS):

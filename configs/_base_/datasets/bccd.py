@@ -1,4 +1,5 @@
-# Blood cells (the BCCD data set), at half size.
+# Blood cells (the BCCD data set), at half size. The data does not ship. To get it, run:
+#     git clone https://github.com/Shenggan/BCCD_Dataset data/bccd
 _base_ = "folder.py"
 
 source = "data/bccd/"

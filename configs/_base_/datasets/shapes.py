@@ -1,4 +1,5 @@
-# The shapes that `make demo` generates.
+# The shapes that `make demo` generates. To get them without it, run:
+#     python -m mmdet_ext.data.shapes work_dirs/demo/data
 _base_ = "folder.py"
 
 source = "work_dirs/demo/data/"
