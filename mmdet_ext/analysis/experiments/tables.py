@@ -22,7 +22,7 @@ FROM_THE_BASE = (
 class Row(NamedTuple):
     title: str
     config: str  # its path under configs/
-    paper: str  # the published COCO AP; a star marks one that is recalled
+    paper: str = ""  # the published COCO AP, if one is cited
     changes: dict[str, Any] = {}  # to that config's model, by dotted key  # noqa: RUF012
 
 
@@ -30,7 +30,7 @@ def _retina(title: str, name: str, paper: str) -> Row:
     return Row(title, f"retinanet/retinanet_r50_a1{name}_coco.py", paper)
 
 
-def _corner(title: str, name: str, paper: str) -> Row:
+def _corner(title: str, name: str, paper: str = "") -> Row:
     return Row(title, f"centripetalnet/centripetalnet_hourglass52{name}_coco.py", paper)
 
 
@@ -62,21 +62,21 @@ TABLES = {
     ],
     "grouping": [
         _corner("Centripetal shift", "_adapt-none", "40.7"),
-        _corner("Centre regression", "_group-centre-regression", "40.1*"),
+        _corner("Centre regression", "_group-centre-regression"),
         _corner("Centre prediction", "_group-centre-prediction", "39.9"),
         _corner("Embedding, 2-D", "_group-embedding2d", "37.5"),
-        _corner("Embedding, 1-D", "_group-embedding1d", "37.3*"),
-        _corner("Embedding and centre check", "_group-triplet", ""),
+        _corner("Embedding, 1-D", "_group-embedding1d"),
+        _corner("Embedding and centre check", "_group-triplet"),
     ],
     "adaption": [
-        _corner("None", "_adapt-none", "40.7"),
-        _corner("Deformable", "_adapt-deformable", "40.8*"),
-        _corner("RoI convolution", "_adapt-roi", "41.1*"),
-        _corner("Cross-star", "", "41.5*"),
+        _corner("None", "_adapt-none"),
+        _corner("Deformable", "_adapt-deformable"),
+        _corner("RoI convolution", "_adapt-roi"),
+        _corner("Cross-star", ""),
     ],
     "masks": [
-        _corner("Without the mask head", "", "")._replace(changes={"mask_head": None}),
-        _corner("With it", "", ""),
+        _corner("Without the mask head", "")._replace(changes={"mask_head": None}),
+        _corner("With it", ""),
     ],
 }
 
