@@ -47,7 +47,7 @@ CLONES = {
 }
 # Training is cut short: a planned epoch is one step, and these numbers are divided.
 SHORT_PLAN = dict(MIN_EPOCH_SIZE=1, CROPS_PER_ROOT=1)
-DIVISORS = {"--epochs ": 10, "epochs=": 10, "--seeds ": 3}
+DIVISORS = {"--epochs ": 20, "epochs=": 20, "--seeds ": 3}
 # These pages go on from what the tutorial made, and from what these others did.
 ALSO_AFTER = {"docs/deployment.md": "docs/usage.md"}
 # A Python block that sets one of these is a config. Without a base, it gets this one.
