@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 from mmdet_ext.data.records import DataError
 from mmdet_ext.engine.trained_model import open_model
 from mmdet_ext.functional.mask_crops import paste_crops
-from mmdet_ext.predict.files import image_files
+from mmdet_ext.predict.files import VIDEO_SUFFIXES, image_files
 from mmdet_ext.predict.images import LoadedImage, array_to_bgr, pil_to_bgr
 from mmdet_ext.predict.options import check_options
 from mmdet_ext.predict.tiled import Tiler
@@ -166,6 +166,8 @@ class Detector:
 
     def _read(self, file: str) -> LoadedImage:
         try:
+            if file.lower().endswith(VIDEO_SUFFIXES):
+                raise DataError(f"{file} is a video. Give it to predict_video.")
             return LoadedImage(self.whole_images.read(file), file)
         except DataError as error:
             return LoadedImage(np.zeros((0, 0, 3), np.uint8), file, str(error))

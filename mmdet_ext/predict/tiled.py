@@ -1,5 +1,6 @@
 """Predicting a large image in tiles, and the rule that says when to."""
 
+import math
 from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
@@ -17,7 +18,6 @@ from mmdet_ext.predict.options import NO_TILES
 from mmdet_ext.predict.training_size import TrainingSize
 from mmdet_ext.predict.whole import WholeImages, at_least
 
-MANY_MORE = 10  # tiles with this many times the sure detections are used, however sure those are
 FRAMES_BETWEEN_TRIALS = 30  # of a video, once tiles have shown no more than the whole frame
 
 
@@ -67,6 +67,7 @@ class Tiler:
         self.tile = tile
         self.batch_size = batch_size
         self._next_tiled_frame = 0
+        self._needs_tiles = False  # by the last frame that had a sure detection
 
     def is_large(self, pixels: np.ndarray) -> bool:
         longer_side = max(pixels.shape[:2])
@@ -88,11 +89,8 @@ class Tiler:
         tile_size = (longer, shorter) if img_w >= img_h else (shorter, longer)
         windows = tiles.tile_windows(img_size, tile_size)
         views = list(self._predict_tiles(image.pixels, windows, min_score))
-        if self.tile is None:
-            tile_scores = _merge(views, img_size).detections.scores
-            if not tiles_see_more(whole.scores.cpu(), tile_scores, self.sure_score):
-                self._next_tiled_frame = (image.frame or 0) + FRAMES_BETWEEN_TRIALS
-                return at_least(whole, score)
+        if self.tile is None and not self._prefers_tiles(image, whole.scores.cpu(), views):
+            return at_least(whole, score)
 
         whole_view = _View.of(whole, torch.tensor([0, 0, img_w, img_h]))
         views.append(whole_view.without(tiles.fits_in_a_tile(whole_view.dets.bboxes, tile_size)))
@@ -102,6 +100,20 @@ class Tiler:
             crops = [crop for view in views for crop in view.mask_crops]
             found.mask_crops = [join_crops([crops[i] for i in inds]) for inds in merged.part_inds]
         return at_least(found.to(whole.scores.device), score)
+
+    def _prefers_tiles(self, image: LoadedImage, whole_scores: Tensor, views: list[_View]) -> bool:
+        """Apply the rule, and settle at which frame of a video tiles are tried next."""
+        img_h, img_w = image.pixels.shape[:2]
+        _, _, tile_w, tile_h = views[0].window.tolist()
+        zoom = math.sqrt(img_w * img_h / (tile_w * tile_h))
+        tile_scores = _merge(views, (img_w, img_h)).detections.scores
+        sees_more = tiles_see_more(whole_scores, tile_scores, self.sure_score, zoom)
+        # An empty frame tells nothing of the objects' size.
+        if (torch.cat([whole_scores, tile_scores]) > self.sure_score).any():
+            self._needs_tiles = sees_more
+        if image.frame is not None and not (sees_more or self._needs_tiles):
+            self._next_tiled_frame = image.frame + FRAMES_BETWEEN_TRIALS
+        return sees_more
 
     def _predict_tiles(self, pixels: np.ndarray, windows: Tensor, score: float) -> Iterator[_View]:
         img_h, img_w = pixels.shape[:2]
@@ -113,19 +125,26 @@ class Tiler:
                 yield view.without(is_sliver)
 
 
-def tiles_see_more(whole_scores: Tensor, tile_scores: Tensor, sure_score: float) -> bool:
+def tiles_see_more(
+    whole_scores: Tensor, tile_scores: Tensor, sure_score: float, zoom: float
+) -> bool:
     """Whether an image holds objects that vanish when it is shrunk.
 
-    A large image may also show the usual scene in more pixels. Tiles then show parts of objects,
-    of which the model is less sure. So the whole image's sure detections, or else its best one,
-    are set against as many of the tiles' best.
+    A large image may also show the usual scene in more pixels. Its tiles then show parts of objects
+    and grains of the background, and the more tiles there are, the more of these the model takes
+    for objects. So the tiles' evidence must be ``zoom`` times the whole image's.
+
+    Args:
+        whole_scores: Those of the whole image's detections.
+        tile_scores: Those of the tiles' detections, once they are merged.
+        sure_score: The model's threshold. A detection's evidence is its score beyond that.
+        zoom: The root of the image's area over a tile's.
     """
-    num_compared = max(int((whole_scores >= sure_score).sum()), 1)
-    if (tile_scores >= sure_score).sum() >= MANY_MORE * num_compared:
-        return True
-    whole_best = whole_scores.sort(descending=True).values[:num_compared]
-    tile_best = tile_scores.sort(descending=True).values[:num_compared]
-    return bool(tile_best.sum() > whole_best.sum())
+    whole_evidence = float((whole_scores - sure_score).clamp_min(0).sum())
+    tile_evidence = float((tile_scores - sure_score).clamp_min(0).sum())
+    if whole_evidence == tile_evidence == 0:
+        return max(tile_scores.tolist(), default=0) > max(whole_scores.tolist(), default=0)
+    return tile_evidence > zoom * whole_evidence
 
 
 def _merge(views: list[_View], img_size: tuple[int, int]) -> tiles.Merged:

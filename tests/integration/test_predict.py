@@ -142,6 +142,7 @@ def test_the_default_score_is_the_models_threshold(monkeypatch):
         (np.zeros((50, 60, 3)), DataError, "float64"),
         (np.full((50, 60), 4095, np.uint16), DataError, "4095"),
         ("missing.jpg", DataError, "missing.jpg"),
+        ("clip.mp4", DataError, "predict_video"),
         (None, TypeError, "NoneType"),
         (torch.zeros(3, 50, 60), TypeError, "Tensor"),
     ],
@@ -233,9 +234,10 @@ def test_objects_that_would_vanish_are_found_in_tiles(model):
         assert (mask[210:338, 333:461] & alone.masks[0]).sum() > 0.7 * mask.sum() > 0
 
 
-def test_the_usual_scene_in_more_pixels_is_taken_whole():
-    detector = stored("atss")
-    enlarged = cv2.resize(cv2.imread(IMAGE), None, fx=4, fy=4)
+@pytest.mark.parametrize(("model", "zoom"), [("atss", 4), ("atss", 8), ("centripetalnet", 2.5)])
+def test_the_usual_scene_in_more_pixels_is_taken_whole(model, zoom):
+    detector = stored(model)
+    enlarged = cv2.resize(cv2.imread(IMAGE), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
     whole = detector.predict(enlarged, tile=0).pred_instances
     assert len(whole)
     assert_same_detections(detector.predict(enlarged).pred_instances, whole)
@@ -268,6 +270,15 @@ def test_a_video_that_needs_no_tiles_is_seldom_tried_in_them(image_counts):
     samples = [sample for _, sample in stored("atss").predict_video("large.mp4")]
     assert len(samples) == 5 and all(len(sample.pred_instances) for sample in samples)
     assert sum(image_counts) == 5 + 6 * 6
+
+
+def test_an_empty_frame_does_not_end_the_tiles_of_a_video_that_needs_them():
+    empty = np.full((384, 384, 3), 45, np.uint8)
+    with_objects = empty.copy()
+    with_objects[128:256, 128:256] = cv2.imread(IMAGE)
+    write_video("large.mp4", [with_objects, empty, with_objects])
+    counts = [len(sample.pred_instances) for _, sample in stored("atss").predict_video("large.mp4")]
+    assert counts[0] > 0 and counts[1] == 0 and counts[2] > 0
 
 
 def test_the_command_goes_on_past_what_it_cannot_read_and_reports_all():

@@ -76,15 +76,17 @@ def test_an_unsure_box_of_the_whole_does_not_replace_sure_parts():
         assert merged.detections.bboxes.tolist() == [bbox]
 
 
-def test_tiles_are_used_if_they_are_surer_or_find_many_more():
-    def see_more(whole_scores, tile_scores):
-        return tiles_see_more(torch.tensor(whole_scores), torch.tensor(tile_scores), 0.4)
+def test_tiles_are_used_if_their_evidence_is_zoom_times_the_whole_images():
+    def see_more(whole_scores, tile_scores, zoom=4):
+        return tiles_see_more(torch.tensor(whole_scores), torch.tensor(tile_scores), 0.4, zoom)
 
-    assert see_more([], [0.3])
+    assert see_more([0.39], [0.41])
     assert see_more([0.5, 0.2], [0.9])
-    assert see_more([0.95], [0.6] * 10)
-    assert not see_more([0.95], [0.6] * 9)
-    assert not see_more([0.8, 0.8], [0.9, 0.5, 0.5])
+    assert not see_more([0.5, 0.2], [0.9], zoom=6)
+    assert see_more([0.9], [0.6] * 11)
+    assert not see_more([0.9], [0.6] * 9 + [0.4] * 99)
+    assert not see_more([0.8, 0.8], [1.0] * 5)  # parts of objects may score higher than they do
+    assert see_more([0.2], [0.3]) and not see_more([0.3], [0.2])
     assert not see_more([], [])
 
 
