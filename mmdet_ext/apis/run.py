@@ -61,6 +61,7 @@ def start_run(
     config.resume = False
     if start is not None:
         start_from(config, start.weights_file)
+        _add_imports(config, start.config)
     require_val(config)
     require_even_shares(config, devices)
     origin = Origin(str(config_file.resolve()), file_digest(config_file))
@@ -70,6 +71,15 @@ def start_run(
         record = RunRecord(config=config_file.name, data=data, origin=origin)
         train_in(run, record, config, reporter, devices=devices)
         return close_run(run, record, reporter)
+
+
+def _add_imports(config: Config, other: Config) -> None:
+    """Have a config import the modules that another does, which may hold its model's classes."""
+    names: list[str] = []
+    for one in (config, other):
+        imports = (one.get("custom_imports") or {}).get("imports") or []
+        names += [imports] if isinstance(imports, str) else imports
+    config.merge_from_dict({"custom_imports.imports": list(dict.fromkeys(names))})
 
 
 def require_val(config: Config) -> None:

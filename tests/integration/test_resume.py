@@ -228,6 +228,14 @@ def test_fine_tuning_with_another_seed_validates_on_no_image_that_was_trained_on
     assert val_images(second.rename("""the run's "new" place""")) == before
 
 
+def test_a_fine_tuned_run_imports_what_the_first_one_does(run, monkeypatch):
+    config = Config.fromfile(run / "mine.py")
+    config.custom_imports.imports = "tests.runs"
+    config.dump(run / "mine.py")
+    second = start_only(monkeypatch, from_=run.resolve())
+    assert Config.fromfile(second / "mine.py").custom_imports.imports == ["mmdet_ext", "tests.runs"]
+
+
 def test_a_declared_val_that_the_first_model_was_trained_on_is_named(run):
     shutil.copy("shapes/annotations/train.json", "shapes/annotations/val.json")
     num_trained = len(json.loads((run / "split.json").read_text())["train"])
