@@ -4,13 +4,7 @@ _base_ = "../_base_/recipe.py"
 model = dict(
     type="CornerNet",
     neck=dict(type="ContextFPN"),
-    bbox_head=dict(
-        type="CentripetalHead",
-        num_feat_levels=1,
-        corner_emb_channels=0,
-        ignore_crowds=True,
-        softmax_weight=1.0,
-    ),
+    bbox_head=dict(type="CenterClassCentripetalHead"),
     # Unlike the paper's gap, this one also tells cross pairs apart where objects stand in rows.
     test_cfg=dict(centre_gap="length"),
 )

@@ -4,6 +4,7 @@ from mmdet.registry import MODELS
 
 from mmdet_ext.models.atss_assigner import ATSSAssigner
 from mmdet_ext.models.context_neck import ContextFPN
+from mmdet_ext.models.corner.center_class_head import CenterClassCentripetalHead
 from mmdet_ext.models.corner.detector import CornerNet
 from mmdet_ext.models.corner.head import CentripetalHead
 from mmdet_ext.models.dense.atss_head import ATSSHead
@@ -23,6 +24,7 @@ __all__ = [
     "FCOS",
     "ATSSAssigner",
     "ATSSHead",
+    "CenterClassCentripetalHead",
     "CentripetalHead",
     "ContextFPN",
     "CornerNet",

@@ -22,6 +22,7 @@ _KNOWN_TYPES: set[type] = {
     # torch
     nn.Conv2d,
     nn.ConvTranspose2d,
+    nn.Linear,
     nn.BatchNorm2d,
     nn.SyncBatchNorm,
     nn.GroupNorm,

@@ -174,6 +174,23 @@ def test_corner_variants_with_a_border(project, grouping, adaption, interface):
     assert_same(interface(detector, score=0), detector, photos()[:3])
 
 
+def test_classes_from_the_middle_of_the_boxes(project):
+    detector = detector_of("centripetalnet")
+    settings = runs.stored_config("centripetalnet", "run").model
+    sizes = ("num_classes", "in_channels", "feat_channels", "pool_channels")
+    head = {key: settings.bbox_head[key] for key in sizes}
+    settings.bbox_head = dict(head, type="CenterClassCentripetalHead")
+    settings.mask_head = None
+    model = MODELS.build(settings)
+    # The stored corners, with the heatmap of the first class as the only one.
+    fresh = model.state_dict()
+    stored = {key: value for key, value in detector.model.state_dict().items() if key in fresh}
+    first_class = {key: value[:1] for key, value in stored.items() if "heat.0.1.conv" in key}
+    model.load_state_dict(fresh | stored | first_class)
+    detector.model = detector.whole_images.model = model.eval()
+    assert_same(PhotoOnnx(detector, score=0), detector, photos())
+
+
 def test_other_heads_are_refused():
     with pytest.raises(ExportError, match="Linear"):
         graph_of(torch.nn.Linear(1, 1))

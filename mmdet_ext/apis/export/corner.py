@@ -55,7 +55,9 @@ class CornerGraph(Graph):
         )
         is_box = can_pair(tl, br).flatten() & (pairs.scores > self.cfg.min_score)
         pairs = pairs._replace(scores=torch.where(is_box, pairs.scores, REJECTED))
-        return pairs.take(pairs.scores.topk(min(self.cfg.max_pairs, len(pair_inds))).indices)
+        pairs = pairs.take(pairs.scores.topk(min(self.cfg.max_pairs, len(pair_inds))).indices)
+        (dets,) = head.classify_pairs(outputs, [pairs], [geometry])
+        return dets
 
 
 def _with_at_least(heat_logits: Tensor, num_entries: int) -> Tensor:

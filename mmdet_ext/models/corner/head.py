@@ -15,6 +15,7 @@ from mmengine.logging import print_log
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from mmdet_ext.functional.batch import BatchGT
 from mmdet_ext.functional.corner.keypoints import BR, CORNERS, CT, TL
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.devices import HOST
@@ -76,9 +77,9 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         grouping: How corners find each other; see ``grouping.py``.
         adaption: How the grouping's features are sampled; see ``adaption.py``.
         ignore_crowds: Whether background in an ignore region is left out of the loss.
-        softmax_weight: If above 0, the weight of a cross-entropy among the classes at each true
-            corner. With it, similar classes are told apart in fewer steps.
     """
+
+    has_class_heatmaps = True  # if not, one heatmap serves all, and classify_pairs gives the class
 
     def __init__(
         self,
@@ -104,7 +105,6 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         grouping: Config = dict(type=CentripetalGrouping),
         adaption: Config = dict(type=CrossStarAdaption),
         ignore_crowds: bool = False,
-        softmax_weight: float = 0.0,
     ) -> None:
         if centripetal_shift_channels != 2 or guiding_shift_channels != 2:
             raise ValueError(
@@ -118,7 +118,6 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         self.grouping: Grouping = TASK_UTILS.build(grouping)
         self.adaption: Adaption = TASK_UTILS.build(adaption)
         self.ignore_crowds = ignore_crowds
-        self.softmax_weight = softmax_weight
         self.keypoint_kinds = (TL, BR, CT) if self.grouping.uses_centers else CORNERS
         super().__init__(
             num_classes=num_classes,
@@ -176,9 +175,10 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         """The layers of one kind of keypoint on one level, with their initial weights."""
         channels = self.in_channels
         feat_channels = self.feat_channels
+        num_heatmaps = self.num_classes if self.has_class_heatmaps else 1
         layers: dict[str, nn.Module] = dict(
             pool=KeypointPool(channels, self.pool_channels, kind, self.norm_cfg),
-            heat=heatmap_branch(channels, feat_channels, self.num_classes),
+            heat=heatmap_branch(channels, feat_channels, num_heatmaps),
             off=keypoint_branch(channels, feat_channels, 2),
         )
         if kind == CT:
@@ -299,7 +299,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
             levels = [self.forward_sparse(x, lvl_ind) for lvl_ind in range(self.num_feat_levels)]
             losses = self._loss_by_outputs(levels, gt_instances, img_metas, gt_instances_ignore)
         with torch.no_grad():
-            proposals = [pairs for pairs, _ in self._find_pairs(levels[-1], img_metas)]
+            proposals, _ = self._find_pairs(levels[-1], img_metas)
         return losses, proposals
 
     def loss_by_feat(
@@ -361,7 +361,15 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
     ) -> dict[str, list[Tensor]]:
         gt = concat_gt(batch_gt_instances, batch_img_metas, self.num_classes)
         ignore_bboxes = ignore_regions(batch_gt_instances_ignore) if self.ignore_crowds else []
-        input_shape = batch_img_metas[0]["batch_input_shape"]
+        return self._loss_by_gt(levels, gt, ignore_bboxes, batch_img_metas[0]["batch_input_shape"])
+
+    def _loss_by_gt(
+        self,
+        levels: Iterable[LevelOutputs],
+        gt: BatchGT,
+        ignore_bboxes: Sequence[Tensor],
+        input_shape: Sequence[int],
+    ) -> dict[str, list[Tensor]]:
         targets_by_shape = {}  # an hourglass's stacks share theirs
         losses: dict[str, list[Tensor]] = {}
         for outputs in levels:
@@ -443,15 +451,17 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         cfg = DecodeConfig.from_test_cfg(self.test_cfg)
         if with_nms and cfg.nms and known_nms_type(cfg.nms) is None:
             log_stock_path(self, "its NMS", f"test_cfg.nms={dict(cfg.nms)}")
+        batch_pairs, geometries = self._find_pairs(outputs, batch_img_metas)
+        batch_dets = self.classify_pairs(outputs, batch_pairs, geometries)
         results_list = [
-            post_process(pairs, geometry, cfg, rescale, with_nms)
-            for pairs, geometry in self._find_pairs(outputs, batch_img_metas)
+            post_process(dets, geometry, cfg, rescale, with_nms)
+            for dets, geometry in zip(batch_dets, geometries, strict=True)
         ]
         return move_results(results_list, outputs[TL].heat_logits.device)
 
     def _find_pairs(
         self, outputs: LevelOutputs, batch_img_metas: Sequence[dict]
-    ) -> list[tuple[Detections, ImageGeometry]]:
+    ) -> tuple[list[Detections], list[ImageGeometry]]:
         """Each image's boxes before NMS, in pixels of the resized image, and its geometry.
 
         They are on the host, since pairing and NMS would wait for a GPU many times in each image.
@@ -460,10 +470,26 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         heat_logits = outputs[TL].heat_logits
         geometries = [ImageGeometry.from_meta(meta, heat_logits, HOST) for meta in batch_img_metas]
         batch_keypoints = find_keypoints(outputs, geometries, self.grouping, cfg)
-        return [
-            (find_pairs(keypoints, self.grouping, cfg), geometry)
-            for keypoints, geometry in zip(batch_keypoints, geometries, strict=True)
-        ]
+        batch_pairs = [find_pairs(keypoints, self.grouping, cfg) for keypoints in batch_keypoints]
+        return batch_pairs, geometries
+
+    def classify_pairs(
+        self,
+        outputs: LevelOutputs,
+        batch_pairs: Sequence[Detections],
+        geometries: Sequence[ImageGeometry],
+    ) -> list[Detections]:
+        """Settle the classes of the boxes before NMS. Here a box keeps that of its corners.
+
+        Args:
+            outputs: Of the level that predicts.
+            batch_pairs: Each image's boxes, in pixels of the resized image.
+            geometries: Each image's geometry.
+
+        Returns:
+            Each image's detections, best first.
+        """
+        return list(batch_pairs)
 
     def replaced_predict_step(self) -> str | None:
         """What a subclass or a patch has changed in prediction, which ``forward_sparse`` skips."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from mmdet.models.losses import GaussianFocalLoss
 from torch import Tensor
 
@@ -19,7 +18,6 @@ from mmdet_ext.functional.corner.targets import (
 )
 from mmdet_ext.models.corner.outputs import LevelOutputs
 from mmdet_ext.models.overrides import log_stock_path
-from mmdet_ext.ops.cells import gather_cells
 
 if TYPE_CHECKING:
     from mmdet_ext.models.corner.head import CentripetalHead
@@ -61,8 +59,7 @@ def stack_losses(
 
     Returns:
         Scalars, each a mean over the kinds of keypoint: ``det_loss``, ``off_loss``,
-        ``softmax_loss`` if it has a weight, ``guiding_loss`` if the adaption has a guiding shift,
-        and the grouping's losses.
+        ``guiding_loss`` if the adaption has a guiding shift, and the grouping's losses.
     """
     keypoints = targets.keypoints
     preds = {kind: outputs[kind].at(keypoints[kind].cell_inds) for kind in keypoints}
@@ -74,11 +71,6 @@ def stack_losses(
         for kind in keypoints
     ]
     losses = dict(det_loss=torch.stack(det_losses).mean(0))
-    if head.softmax_weight:
-        softmax_losses = [
-            _softmax_loss(outputs[kind].heat_logits, keypoints[kind]) for kind in keypoints
-        ]
-        losses["softmax_loss"] = head.softmax_weight * torch.stack(softmax_losses).mean(0)
 
     offsets = {kind: preds[kind].offsets for kind in keypoints}
     offset_targets = {kind: keypoints[kind].offsets for kind in keypoints}
@@ -95,14 +87,6 @@ def stack_losses(
 
 def _drop_missing(preds: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
     return {kind: pred for kind, pred in preds.items() if pred is not None}
-
-
-def _softmax_loss(heat_logits: Tensor, targets: KeypointTargets) -> Tensor:
-    """The mean cross-entropy among the classes, at the true keypoints."""
-    num_classes = heat_logits.shape[1]
-    logits = gather_cells(heat_logits, targets.pos_inds // num_classes).float()
-    labels = targets.pos_inds % num_classes
-    return F.cross_entropy(logits, labels, reduction="sum") / max(len(labels), 1)
 
 
 def _heatmap_loss(

@@ -52,6 +52,7 @@ class SparseOutputs:
     def __init__(
         self, feat: Tensor, kind: str, layers: Layers, adaption: Adaption, grouping_branch: str
     ) -> None:
+        self.feat = feat
         self.kind = kind
         self.layers = layers
         self.adaption = adaption

@@ -66,8 +66,6 @@ def computes_loss(head: "CentripetalHead") -> bool:
         raise _refusal(cause, f"adaption={type(head.adaption).__name__}")
     if head.ignore_crowds:
         raise _refusal(cause, "ignore_crowds=True")
-    if head.softmax_weight:
-        raise _refusal(cause, f"softmax_weight={head.softmax_weight}")
     log_stock_path(head, "its loss", cause)
     return True
 
