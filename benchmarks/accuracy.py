@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import cv2
 from mmengine import Config
 
 from benchmarks.measure import BIN
@@ -30,6 +32,9 @@ COMMANDS = (
     "bccd --model fcos",
     "bccd --model retinanet",
     "aquarium --minutes 60",
+    "bccd --seed 1",
+    "signs --seed 1",
+    "aquarium --seed 1",
 )
 # The recipe of the shipped small configs, which is the baseline: each set's input and epochs.
 RESNET18_RUNS = {"bccd": ((320, 240), 8), "signs": ((320, 320), 3), "aquarium": ((339, 254), 4)}
@@ -61,6 +66,20 @@ def default_recipe(command: str, data: Path, device: str) -> dict:
     name, *options = command.split()
     with tempfile.TemporaryDirectory() as folder:
         return train([data / name, *options], Path(folder), data / name, device)
+
+
+def doubled_images(name: str, data: Path, device: str) -> dict:
+    """The default recipe, on a copy of a YOLO folder whose images have twice the size."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, name)
+        for file in (data / name).rglob("*.*"):
+            target = copy / file.relative_to(data / name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if file.suffix == ".jpg":
+                cv2.imwrite(str(target), cv2.resize(cv2.imread(str(file)), None, fx=2, fy=2))
+            else:
+                shutil.copyfile(file, target)
+        return train([copy], Path(folder), copy, device)
 
 
 def resnet18_recipe(name: str, data: Path, device: str) -> dict:
@@ -102,6 +121,7 @@ def rows(data: Path, device: str) -> Rows:
         yield f"{name}, ResNet-18 recipe", partial(resnet18_recipe, name, data, device)
     for command in COMMANDS:
         yield command, partial(default_recipe, command, data, device)
+    yield "aquarium, images at twice the size", partial(doubled_images, "aquarium", data, device)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ test_cfg = dict(type="TestLoop")
 
 optim_wrapper = dict(
     type="NativeBfloat16OptimWrapper",
-    optimizer=dict(type="MuonAdamW", lr=4e-3, ns_steps=3),
+    optimizer=dict(type="MuonAdamW", lr=4e-3, weight_decay=0.1, ns_steps=3),
     paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.15))),
     clip_grad=dict(max_norm=10),
 )

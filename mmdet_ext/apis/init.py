@@ -12,8 +12,15 @@ from mmengine import Config
 import mmdet_ext
 from mmdet_ext.apis.fine_tune import model_for, options_for
 from mmdet_ext.apis.gpu_settings import gpu_settings
-from mmdet_ext.apis.pace import measure_pace
-from mmdet_ext.apis.plan import NUM_EVALUATIONS, Options, Plan, make_plan
+from mmdet_ext.apis.pace import Pace, measure_pace
+from mmdet_ext.apis.plan import (
+    LONG_BUDGET,
+    LONG_BUDGET_ZOOM,
+    NUM_EVALUATIONS,
+    Options,
+    Plan,
+    make_plan,
+)
 from mmdet_ext.apis.reporter import Reporter
 from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.source import Source, refuse
@@ -42,7 +49,7 @@ crop = dict(
     crop_size={plan.crop_size},
     class_counts={class_counts},
     flip_prob={flip_prob},  # 0 is better if one class is the mirror image of another
-    mosaic_prob={mosaic_prob},
+    mosaic_prob={plan.mosaic_prob},
     with_mask={masks},
 )
 train_pipeline = [dict(type="LoadCachedImage", image_size=image_size), crop, pack]
@@ -145,14 +152,23 @@ def plan_run(
     Returns:
         The plan to give to ``write_config``.
     """
-    plan = make_plan(source, options, gpu=torch.cuda.is_available())
+    gpu = torch.cuda.is_available()
+    plan = make_plan(source, options, gpu)
     if options.minutes is None:
         return plan
-    with tempfile.TemporaryDirectory() as folder:
-        trial = write_config(Path(folder, "trial.py"), data, source, options, plan, start)
-        pace = measure_pace(Config.fromfile(trial))
+    seconds = 60 * options.minutes
     num_val_imgs = (NUM_EVALUATIONS + 1) * len(source.splits["val"].images)
-    num_steps = pace.steps_within(60 * options.minutes, num_val_imgs)
+
+    def pace_of(plan: Plan) -> Pace:
+        with tempfile.TemporaryDirectory() as folder:
+            trial = write_config(Path(folder, "trial.py"), data, source, options, plan, start)
+            return measure_pace(Config.fromfile(trial))
+
+    pace = pace_of(plan)
+    if pace.steps_within(seconds, num_val_imgs) >= LONG_BUDGET * plan.num_steps:
+        plan = make_plan(source, options, gpu, LONG_BUDGET_ZOOM)
+        pace = pace_of(plan)
+    num_steps = pace.steps_within(seconds, num_val_imgs)
     if num_steps < MIN_STEPS:
         least = math.ceil(pace.seconds(MIN_STEPS, num_val_imgs) / 6) / 10
         raise UserError(
@@ -194,7 +210,6 @@ def write_config(
         plan=plan,
         class_counts=source.splits["train"].class_counts().tolist(),
         flip_prob=0.5 if plan.flips else 0.0,
-        mosaic_prob=0.5 if plan.mosaics else 0.0,
         interpolation="area" if plan.shrinks_images else "bilinear",
         masks=options.masks,
         seed=options.seed,

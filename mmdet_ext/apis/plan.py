@@ -41,16 +41,20 @@ MAX_CROP = 640
 CROP_PER_OBJECT = 1.4  # a crop's side, in lengths of a long object
 SIZE_DIVISOR = 32  # the backbone's largest stride
 OBJECT_PER_STRIDE = 7  # the longest object that a level suits, in its strides
+WHOLE_CLASS = 20  # a class of fewer objects counts for less, so that a stray box sets no size
 FINE_CORNERS = 14  # with small objects under this size, corners are found at stride 4, and not 8
 
 # The schedule.
 CROPS_PER_ROOT = 500  # times the root of images x classes
+MIN_ROOT = 10  # the new layers need their steps, however few the images are
 MAX_CPU_PIXELS = 1.2e9  # of all crops together
 CROP_OVERHEAD = 100**2  # what a crop costs whatever its size, in pixels
 GPU_FACTOR = 8  # how much longer a GPU's schedule is
 MIN_PASSES = 5  # over the images, however many there are
 MIN_EPOCH_SIZE = 256  # crops
 NUM_EVALUATIONS = 4
+LONG_BUDGET = 4  # a budget of so many usual runs gains more from larger images than from steps,
+LONG_BUDGET_ZOOM = 1.25  # so they grow by this
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ class Plan:
     crop_size: int
     strides: tuple[int, ...]  # of the maps that the head reads
     flips: bool
-    mosaics: bool
+    mosaic_prob: float
     max_per_img: int
     batch_size: int
     epoch_size: int  # crops
@@ -142,13 +146,14 @@ class _ObjectSizes(NamedTuple):
     longest: float  # and all but a hundredth
 
 
-def make_plan(source: Source, options: Options, gpu: bool) -> Plan:
+def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) -> Plan:
     """Choose the settings of a run.
 
     Args:
         source: The data, which has passed its checks.
         options: The user's choices. ``minutes`` is left to the caller, who can time the machine.
         gpu: Whether the run is for a GPU.
+        zoom: Enlarges the images, unless the user has chosen their size.
 
     Returns:
         The plan, which depends on nothing else.
@@ -158,7 +163,8 @@ def make_plan(source: Source, options: Options, gpu: bool) -> Plan:
     size = SIZES[options.size or ("s" if gpu else "n")]
     objects = _object_sizes(train)
     native_size = float(np.median(train.img_sizes().max(1)))
-    image_size = options.image_size or _image_size(objects, native_size, size.zoom)
+    image_size = options.image_size or _image_size(objects, native_size, zoom * size.zoom)
+    _refuse_thin_images(source, image_size)
     crop_size = _crop_size(objects, image_size)
     strides = _strides(model, objects, image_size)
     most_objects = max(
@@ -175,7 +181,7 @@ def make_plan(source: Source, options: Options, gpu: bool) -> Plan:
         crop_size=crop_size,
         strides=strides,
         flips=not _names_both_sides(source.classes),
-        mosaics=objects.median * image_size <= crop_size / 3,  # else a tile cuts most objects
+        mosaic_prob=_mosaic_prob(model, objects.median * image_size, crop_size),
         max_per_img=max(100, _round_up(1.5 * most_objects, 50)),
         batch_size=batch_size,
         epoch_size=epoch_steps * batch_size,
@@ -183,14 +189,14 @@ def make_plan(source: Source, options: Options, gpu: bool) -> Plan:
     )
     if options.epochs:
         return plan
-    return plan.with_steps(_num_crops(train, crop_size, gpu) / batch_size)
+    return plan.with_steps(_num_crops(train, image_size, crop_size, gpu) / batch_size)
 
 
 def _object_sizes(train: Split) -> _ObjectSizes:
     train = train.objects(~train.crowd)
     extents = train.bboxes[:, 2:] - train.bboxes[:, :2]
     extents = extents / train.img_sizes().max(1)[train.img_inds, None]
-    weights = 1 / np.bincount(train.labels)[train.labels]
+    weights = 1 / np.maximum(np.bincount(train.labels), WHOLE_CLASS)[train.labels]
 
     def quantile(values: np.ndarray, share: float) -> float:
         order = values.argsort()
@@ -217,6 +223,21 @@ def _image_size(objects: _ObjectSizes, native_size: float, zoom: float) -> int:
     return SIZE_DIVISOR * round(min(wanted, allowed) / SIZE_DIVISOR)
 
 
+def _refuse_thin_images(source: Source, image_size: int) -> None:
+    """mmdet's ``Resize`` fails on an image of which it leaves no row, after the first epochs."""
+    for name, split in source.splits.items():
+        img_sizes = split.img_sizes()
+        is_thin = image_size * img_sizes.min(1) / img_sizes.max(1) < 0.5
+        if name != "train" and is_thin.any():
+            img_ind = int(is_thin.argmax())
+            width, height = img_sizes[img_ind]
+            raise UserError(
+                f"{split.images[img_ind].path} is {width:g}x{height:g} pixels, so nothing is left "
+                f"of it at an image size of {image_size}. Take it out of {name}, or raise "
+                "--image-size."
+            )
+
+
 def _crop_size(objects: _ObjectSizes, image_size: int) -> int:
     length = objects.long * image_size
     wanted = max(min(CROP_PER_OBJECT * length, MAX_CROP), length, MIN_CROP)
@@ -232,14 +253,24 @@ def _strides(model: str, objects: _ObjectSizes, image_size: int) -> tuple[int, .
     return tuple(strides)
 
 
+def _mosaic_prob(model: str, median_object: float, crop_size: int) -> float:
+    if median_object > crop_size / 3:  # a tile would cut most objects
+        return 0.0
+    return 0.5 if model == "centripetalnet" else 1.0  # a cut object has false corners
+
+
 def _names_both_sides(classes: Sequence[str]) -> bool:
     """Whether classes are told apart by left and right, so that flips would only do harm."""
     names = [name.lower() for name in classes]
     return any("left" in name and name.replace("left", "right") in names for name in names)
 
 
-def _num_crops(train: Split, crop_size: int, gpu: bool) -> float:
-    wanted = CROPS_PER_ROOT * math.sqrt(len(train.images) * len(np.unique(train.labels)))
+def _num_crops(train: Split, image_size: int, crop_size: int, gpu: bool) -> float:
+    img_sizes = train.img_sizes()
+    areas = image_size**2 * img_sizes.min(1) / img_sizes.max(1)
+    num_usual_images = np.maximum(areas / USUAL_IMAGE**2, 1).sum()  # a large one counts as several
+    root = math.sqrt(num_usual_images * len(np.unique(train.labels)))
+    wanted = CROPS_PER_ROOT * max(root, MIN_ROOT)
     affordable = MAX_CPU_PIXELS / (crop_size**2 + CROP_OVERHEAD)
     num_crops = max(min(wanted, affordable), MIN_PASSES * len(train.images))
     return num_crops * GPU_FACTOR if gpu else num_crops

@@ -8,13 +8,16 @@ import numpy as np
 from mmdet.registry import DATA_SAMPLERS
 from mmengine.dataset import DefaultSampler
 
+MAX_EMPTY_SHARE = 0.25
+
 
 @DATA_SAMPLERS.register_module(force=True)
 class ObjectSampler(DefaultSampler):
     """Draws an image more often if it holds many objects, or rare ones.
 
     An object weighs one over the root of its class's count, and an image the root of its objects'
-    sum. An image without objects weighs as much as the lightest with some.
+    sum. An image without objects weighs as much as the lightest with some, but all of those
+    together are at most a quarter of the draws.
 
     Args:
         dataset: A detection data set, whose records have ``instances``.
@@ -49,4 +52,7 @@ def _image_weights(dataset: Any) -> np.ndarray:
         return np.ones(len(dataset))
     object_weights = np.bincount(labels)[labels] ** -0.5
     weights = np.sqrt(np.bincount(img_inds, object_weights, minlength=len(dataset)))
-    return np.maximum(weights, weights[weights > 0].min())
+    is_empty = weights == 0
+    max_empty_total = weights.sum() * MAX_EMPTY_SHARE / (1 - MAX_EMPTY_SHARE)
+    weights[is_empty] = min(weights[~is_empty].min(), max_empty_total / max(is_empty.sum(), 1))
+    return weights

@@ -17,6 +17,7 @@ from mmengine.structures import InstanceData
 
 from mmdet_ext.data.images import decode_image
 from mmdet_ext.engine.trained_model import TrainedModel
+from mmdet_ext.functional.voting import MIN_VOTER_SCORE
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.corner.settings import DecodeConfig
@@ -122,11 +123,14 @@ def _head_threshold(model: Any, score_thr: float) -> Iterator[None]:
     """Have one of our heads drop lower scores early, which spares their NMS and their masks.
 
     No detection's fate depends on one with a lower score, so the others stay as they are.
+    Only box voting reads lower scores, down to a share of the kept box's.
     """
     head = getattr(model, "bbox_head", None)
     if not isinstance(head, DenseCore | CentripetalHead) or not head.test_cfg:
         yield
         return
+    if head.test_cfg.get("box_voting"):
+        score_thr *= MIN_VOTER_SCORE
     default_thr = DecodeConfig.score_thr if isinstance(head, CentripetalHead) else 0
     own_thr = head.test_cfg.get("score_thr", default_thr)
     head.test_cfg["score_thr"] = max(own_thr, score_thr)

@@ -91,6 +91,19 @@ def test_a_resized_input_gives_torchs_detections(project, model, nms):
 
 
 @pytest.mark.parametrize(
+    ("interface", "nms"), [(PhotoOnnx, HARD), (PhotoOnnx, SOFT), (ResizedOnnx, HARD)]
+)
+def test_box_voting_is_inside(project, interface, nms):
+    detector = detector_of("atss", nms=nms, max_per_img=20, box_voting=True)
+    assert_same(interface(detector, score=0), detector, photos())
+
+
+def test_box_voting_cannot_follow_an_nms_that_stays_outside(project):
+    with pytest.raises(ExportError, match="box_voting"):
+        ResizedOnnx(detector_of("atss", nms=SOFT, box_voting=True), score=0)
+
+
+@pytest.mark.parametrize(
     "steps",
     [
         [RESIZE | dict(interpolation="area")],
@@ -135,6 +148,19 @@ def test_a_heatmap_may_have_fewer_cells_than_corner_topk(project, interface):
     exported = interface(detector, score=0)
     image = photos()[0]
     assert_same(exported, detector, [image, image[:32, :32].copy(), image[:1, :1].copy()])
+
+
+def test_voted_boxes_do_not_depend_on_the_threshold(project):
+    detector = detector_of("atss", box_voting=True)
+    image = photos()[0]
+    all_found = detector.predict(image, score=0, tile=0).pred_instances
+    score = float(all_found.scores[0]) - 1e-3
+    best = detector.predict(image, score=score, tile=0).pred_instances.bboxes[0]
+    session = onnxruntime.InferenceSession(PhotoOnnx(detector, score).to_bytes())
+    unvoted = detector_of("atss").predict(image, score=score, tile=0).pred_instances.bboxes[0]
+    assert best == pytest.approx(all_found.bboxes[0], abs=1e-3)
+    assert session.run(None, dict(image=image))[0][0] == pytest.approx(best, abs=1e-2)
+    assert best != pytest.approx(unvoted, abs=2e-2)
 
 
 @pytest.mark.parametrize("model", ["atss", "centripetalnet"])

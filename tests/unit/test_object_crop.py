@@ -12,7 +12,7 @@ from pycocotools import mask as coco_mask
 from torch.utils.data import DataLoader
 
 from mmdet_ext.data.sampler import ObjectSampler
-from mmdet_ext.data.transforms import LoadCachedImage, RandomObjectCrop
+from mmdet_ext.data.transforms import LoadCachedImage, RandomObjectCrop, object_crop
 from mmdet_ext.data.transforms.warp import Warp
 from mmdet_ext.engine import PlainFinishHook
 
@@ -162,6 +162,21 @@ def test_the_sampler_draws_each_image_by_its_weight():
     assert list(sampler) == first_epoch
     sampler.set_epoch(1)
     assert list(sampler) != first_epoch
+
+
+def test_images_without_objects_are_at_most_a_quarter_of_an_epoch():
+    drawn = list(ObjectSampler(Records([[0]] * 10 + [[]] * 990), epoch_size=400, seed=0))
+    assert sum(index >= 10 for index in drawn) == pytest.approx(100, abs=1)
+
+
+def test_mosaics_keep_few_large_images(record, monkeypatch):
+    img_bytes = HEIGHT * WIDTH * 3
+    monkeypatch.setattr(object_crop, "MOSAIC_POOL_BYTES", 2.5 * img_bytes)
+    crop = RandomObjectCrop(image_size=WIDTH, crop_size=64, mosaic_prob=1)
+    pipeline = Compose([LoadCachedImage(image_size=WIDTH), crop])
+    for _ in range(8):
+        pipeline(dict(record))
+    assert len(crop._recent) == 3
 
 
 def test_processes_divide_an_epoch_among_them(monkeypatch):

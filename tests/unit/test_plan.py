@@ -1,5 +1,6 @@
 """How the settings of a run follow from its data, and from the machine's pace."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -56,6 +57,23 @@ def test_a_rare_class_of_small_objects_counts():
     )
 
 
+def test_one_stray_box_of_another_class_sets_no_size():
+    data = source(2000, [400], num_imgs=500)
+    alone = plan(data)
+    train = data.splits["train"]
+    train.labels[0] = 1
+    train.bboxes[0] = [0, 0, 10, 10]
+    assert plan(data).image_size == alone.image_size
+
+
+def test_a_val_image_that_resizing_would_erase_is_refused():
+    data = source(400, [50])
+    strip = Image("strip.png", "strip.png", 3000, 2)
+    data.splits["val"] = replace(data.splits["val"], images=[strip] * 100)
+    with pytest.raises(UserError, match=r"strip\.png is 3000x2 pixels"):
+        plan(data)
+
+
 @given(
     st.integers(8, 8000),
     st.lists(st.floats(0.002, 1), min_size=1, max_size=5),
@@ -78,9 +96,19 @@ def test_large_objects_get_coarser_levels_and_small_ones_finer_corners():
 
 
 def test_more_images_and_classes_get_more_steps():
-    few = plan(source(400, [200, 200], num_imgs=50)).num_steps
-    assert plan(source(400, [200, 200], num_imgs=200)).num_steps > 1.5 * few
-    assert plan(source(400, [200, 200], [0, 1], num_imgs=50)).num_steps > 1.2 * few
+    few = plan(source(400, [200, 200], num_imgs=100)).num_steps
+    assert plan(source(400, [200, 200], num_imgs=400)).num_steps > 1.5 * few
+    assert plan(source(400, [200, 200], [0, 1], num_imgs=100)).num_steps > 1.2 * few
+
+
+def test_a_handful_of_images_still_gets_the_steps_of_a_hundred():
+    assert plan(source(400, [200], num_imgs=8)).num_steps == pytest.approx(625, rel=0.05)
+
+
+def test_a_large_image_counts_as_the_usual_ones_that_it_holds():
+    large = plan(source(4096, [16], num_imgs=10))
+    tiles = plan(source(512, [16], num_imgs=640))
+    assert large.num_steps == pytest.approx(tiles.num_steps, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +121,8 @@ def test_classes_named_for_their_side_are_never_flipped(classes, flips):
 
 
 def test_mosaics_are_made_only_of_objects_that_fit_their_tiles():
-    assert plan(source(400, [20])).mosaics
-    assert not plan(source(400, [250])).mosaics
+    assert plan(source(400, [20])).mosaic_prob == 1
+    assert plan(source(400, [250])).mosaic_prob == 0
 
 
 def test_the_users_choices_are_kept():

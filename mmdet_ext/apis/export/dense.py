@@ -25,6 +25,7 @@ class DenseGraph(Graph):
             raise ExportError("To export, set test_cfg.nms_pre to a limit, such as 1000.")
         self.nms = head.test_cfg["nms"] or {}
         self.max_per_img = head.test_cfg["max_per_img"]
+        self.box_voting = head.test_cfg.get("box_voting", False)
 
     def candidates(self, image: Tensor, border: Tensor, scale_factor: Tensor) -> Detections:
         head = self.model.bbox_head

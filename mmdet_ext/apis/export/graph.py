@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from mmdet_ext.errors import UserError
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.nms import set_classes_apart
+from mmdet_ext.functional.voting import voted_bboxes
 from mmdet_ext.models.nms import known_nms_type
 
 
@@ -29,6 +30,7 @@ class Graph(nn.Module):
     max_per_img: int
     min_score = 0.0  # a detection must still score above it after soft-NMS
     clips_after_nms = False  # if not, the candidates are clipped
+    box_voting = False
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -53,7 +55,7 @@ class Graph(nn.Module):
         border = torch.zeros(2) if border is None else border
         dets = self.candidates(image, border, scale_factor=torch.ones(2))
         if self.suppresses:
-            dets = self.hard_nms(dets)
+            dets = self.vote(self.hard_nms(dets), dets)
         return tuple(dets.select(dets.scores > 0))
 
     def hard_nms(self, dets: Detections) -> Detections:
@@ -61,6 +63,9 @@ class Graph(nn.Module):
             self.bboxes_for_nms(dets), dets.scores, self.nms["iou_threshold"]
         )
         return dets.take(keep[: self.max_per_img] if self.max_per_img > 0 else keep)
+
+    def vote(self, kept: Detections, candidates: Detections) -> Detections:
+        return kept._replace(bboxes=voted_bboxes(kept, candidates)) if self.box_voting else kept
 
     def bboxes_for_nms(self, dets: Detections) -> Tensor:
         if self.nms.get("class_agnostic"):

@@ -42,16 +42,16 @@ class PhotoGraph(nn.Module):
         graph = self.graph
         prepared = prepare(photo, self.transforms)
         dets = graph.candidates(prepared.image, prepared.border, prepared.scale_factor)
-        dets = dets._replace(bboxes=dets.bboxes / prepared.scale_factor.repeat(2))
+        candidates = dets._replace(bboxes=dets.bboxes / prepared.scale_factor.repeat(2))
 
         # No detection's fate depends on a lower score. One stays, so that no tensor is empty.
-        num_wanted = ((dets.scores >= score_thr) & (dets.scores > 0)).sum()
-        dets = _best(dets, num_wanted.clamp_min(1))
+        num_wanted = ((candidates.scores >= score_thr) & (candidates.scores > 0)).sum()
+        dets = _best(candidates, num_wanted.clamp_min(1))
         if graph.suppresses:
             dets = graph.hard_nms(dets)
         elif graph.nms:
             dets = self._soft_nms(dets)
-        dets = dets.take(arange(self._num_allowed(dets)))
+        dets = graph.vote(dets.take(arange(self._num_allowed(dets))), candidates)
         if graph.clips_after_nms:
             img_size = spatial_size(photo[..., 0])
             dets = dets._replace(bboxes=clip_bboxes(dets.bboxes, img_size.repeat(2)))

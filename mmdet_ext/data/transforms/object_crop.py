@@ -19,6 +19,7 @@ MIN_IGNORED = 0.05  # and with less than this, background
 OBJECT_PLACE = (0.15, 0.85)  # where in a crop the chosen object's center may lie
 MOSAIC_CENTER = (0.35, 0.65)  # where a mosaic's four tiles may meet
 MOSAIC_POOL = 64  # the recent images from which a mosaic's other tiles come
+MOSAIC_POOL_BYTES = 256e6  # fewer are kept of large ones
 
 
 class _Source(NamedTuple):
@@ -121,6 +122,8 @@ class RandomObjectCrop(BaseTransform):
     def _tiles(self, source: _Source) -> list[tuple[_Source, tuple[int, int, int, int]]]:
         """The images that make up the crop, each with the box that it fills."""
         side = self.crop_size
+        while sum(recent.img.nbytes for recent in self._recent) > MOSAIC_POOL_BYTES:
+            self._recent.popleft()
         self._recent.append(source)
         if not self._happens(self.mosaic_prob):
             return [(source, (0, 0, side, side))]

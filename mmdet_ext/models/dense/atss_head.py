@@ -56,8 +56,9 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         train_cfg: Its keys are ``assigner``, ``sampler``, ``allowed_border`` (-1) and
             ``pos_weight`` (-1). The assigner may also be a ``MaxIoUAssigner`` or a
             ``SpatialScaleAssigner``.
-        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1) and
-            ``min_bbox_size`` (-1).
+        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1),
+            ``min_bbox_size`` (-1) and, beyond stock's, ``box_voting`` (False): with it, a box that
+            NMS keeps moves to the weighted mean of those that overlap it.
         with_scale: Multiply each level's box predictions by a learned scalar.
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.

@@ -213,13 +213,13 @@ class DenseCore(WholeWeights, StockFallback):
         self.require_whole_weights()
         if self.bbox_preds_in_strides:
             bbox_preds = self.strides_to_pixels(bbox_preds)
-        if self.prediction_falls_back():
+        cfg = self.test_cfg if cfg is None else cfg
+        if self.prediction_falls_back(cfg):
             return super().predict_by_feat(
                 cls_scores, bbox_preds, score_factors, batch_img_metas, cfg, rescale, with_nms
             )
         if batch_img_metas is None:
             raise ValueError("predict_by_feat needs batch_img_metas, for each image's shape.")
-        cfg = self.test_cfg if cfg is None else cfg
         with torch.no_grad():
             priors = self.pyramid(cls_scores).priors.bboxes
             entries = best_entries(

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmdet_ext.functional.boxes import chunk_slices
 from mmdet_ext.functional.dense.entries import Entries
 from mmdet_ext.functional.dense.maps import read_priors
 from mmdet_ext.functional.dense.regression import Regression
 from mmdet_ext.functional.detections import Detections
+from mmdet_ext.functional.voting import voted_bboxes
 from mmdet_ext.models.nms import suppress
 
 
@@ -51,7 +54,7 @@ def post_process(
     rescale: bool,
     with_nms: bool,
 ) -> InstanceData:
-    """Clip, rescale, filter and suppress one image's detections, in mmdet's order."""
+    """Clip, rescale, filter and suppress one image's detections, in mmdet's order; then vote."""
     bboxes = dets.bboxes
     if clip_border:
         height, width = img_meta["img_shape"][:2]
@@ -69,5 +72,15 @@ def post_process(
         keep, scores = suppress(
             dets.bboxes, dets.scores, dets.labels, cfg["nms"], cfg["max_per_img"]
         )
-        dets = dets.take(keep)._replace(scores=scores)
+        kept = dets.take(keep)._replace(scores=scores)
+        dets = _vote_in_chunks(kept, dets) if cfg.get("box_voting") else kept
     return InstanceData(bboxes=dets.bboxes, scores=dets.scores, labels=dets.labels)
+
+
+def _vote_in_chunks(kept: Detections, candidates: Detections) -> Detections:
+    bboxes = kept.bboxes.clone()
+    with torch.autocast(bboxes.device.type, enabled=False):  # it would round the weighted sums
+        for rows in chunk_slices(len(kept.scores), len(candidates.scores)):
+            chunk = Detections(kept.bboxes[rows], kept.scores[rows], kept.labels[rows])
+            bboxes[rows] = voted_bboxes(chunk, candidates)
+    return kept._replace(bboxes=bboxes)

@@ -1,5 +1,6 @@
 """When a dense head must leave its loss or its prediction to mmdet's own code."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -82,12 +83,18 @@ class StockFallback(BaseDenseHead):
         log_stock_path(self, "its loss and prediction" if also_prediction else "its loss", cause)
         return True
 
-    def prediction_falls_back(self) -> bool:
-        """Whether stock's ``predict_by_feat`` must run. It logs why."""
+    def prediction_falls_back(self, test_cfg: Mapping[str, Any] | None) -> bool:
+        """The same for stock's ``predict_by_feat``."""
         cause = self.uncovered_in_prediction()
-        if cause is not None:
-            log_stock_path(self, "prediction", cause)
-        return cause is not None
+        if cause is None:
+            return False
+        if test_cfg and test_cfg.get("box_voting"):
+            raise ValueError(
+                f"{type(self).__name__}: test_cfg.box_voting cannot be combined with {cause}, "
+                "which only mmdet's own code runs."
+            )
+        log_stock_path(self, "prediction", cause)
+        return True
 
     @cached_property
     def _uncovered_in_loss(self) -> str | None:

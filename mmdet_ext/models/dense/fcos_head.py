@@ -60,8 +60,9 @@ class FCOSHead(DenseCore, stock.FCOSHead):
         bbox_coder: Turns a point's four distances into a box.
         conv_cfg: The type of the towers' convolutions; by default ``Conv2d``.
         train_cfg: Its ``assigner``, if it has one, takes the place of FCOS's own rule.
-        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1) and
-            ``min_bbox_size`` (-1).
+        test_cfg: Its keys are ``nms``, ``max_per_img``, ``score_thr`` (0), ``nms_pre`` (-1),
+            ``min_bbox_size`` (-1) and, beyond stock's, ``box_voting`` (False): with it, a box that
+            NMS keeps moves to the weighted mean of those that overlap it.
         in_gt_box: Ignore positives whose center is outside their box.
         ignore_crowds: Ignore negatives whose center is in an ignore region.
         positive_for_every_box: Give every box a positive, however small or thin it is. Its
