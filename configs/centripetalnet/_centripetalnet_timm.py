@@ -5,6 +5,13 @@ model = dict(
     type="CornerNet",
     neck=dict(type="ContextFPN"),
     bbox_head=dict(type="CenterClassCentripetalHead"),
-    # Unlike the paper's gap, this one also tells cross pairs apart where objects stand in rows.
-    test_cfg=dict(centre_gap="length"),
+    test_cfg=dict(
+        # Unlike the paper's gap, this one also tells cross pairs apart where objects stand in rows.
+        centre_gap="length",
+        central_shares=(0.7, 0.7),
+        # The cells beside a peak are corners too, and their boxes vote.
+        local_maximum_kernel=1,
+        nms=dict(type="nms", iou_threshold=0.6),
+        box_voting=True,
+    ),
 )

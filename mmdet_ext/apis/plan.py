@@ -43,6 +43,7 @@ SIZE_DIVISOR = 32  # the backbone's largest stride
 OBJECT_PER_STRIDE = 7  # the longest object that a level suits, in its strides
 WHOLE_CLASS = 20  # a class of fewer objects counts for less, so that a stray box sets no size
 FINE_CORNERS = 14  # with small objects under this size, corners are found at stride 4, and not 8
+CELLS_PER_CORNER = 2  # that are paired
 
 # The schedule.
 CROPS_PER_ROOT = 500  # times the root of images x classes
@@ -125,7 +126,7 @@ class Plan:
         """The entries of the model's ``test_cfg`` that make room for ``max_per_img`` detections."""
         num_candidates = 10 * self.max_per_img
         if self.model == "centripetalnet":
-            stages = dict(corner_topk=self.max_per_img, max_pairs=num_candidates)
+            stages = dict(corner_topk=CELLS_PER_CORNER * self.max_per_img, max_pairs=num_candidates)
         else:
             stages = dict(nms_pre=num_candidates)
         return dict(**stages, max_per_img=self.max_per_img)

@@ -7,7 +7,10 @@ import torch
 from mmcv.ops import batched_nms
 from torch import Tensor
 
+from mmdet_ext.functional.boxes import chunk_slices
+from mmdet_ext.functional.detections import Detections
 from mmdet_ext.functional.nms import Decay, hard_nms, set_classes_apart, soft_decay, soft_nms
+from mmdet_ext.functional.voting import voted_bboxes
 
 NO_LIMIT = -1  # as max_per_img
 _COMMON_KEYS = {"type", "class_agnostic", "split_thr"}  # split_thr changes only how mmcv gets there
@@ -63,6 +66,24 @@ def suppress(
         return keep, scores[keep]
     decay, min_score = soft_nms_settings(nms_cfg)
     return soft_nms(bboxes, scores, decay, min_score, max_num)
+
+
+def keep_best(
+    candidates: Detections, nms_cfg: Mapping[str, Any] | None, max_per_img: int, box_voting: bool
+) -> Detections:
+    """The detections that ``suppress`` keeps, with their voted boxes under ``box_voting``."""
+    keep, scores = suppress(
+        candidates.bboxes, candidates.scores, candidates.labels, nms_cfg, max_per_img
+    )
+    kept = candidates.take(keep)._replace(scores=scores)
+    if not box_voting:
+        return kept
+    bboxes = torch.empty_like(kept.bboxes)
+    with torch.autocast(bboxes.device.type, enabled=False):  # it would round the weighted sums
+        for rows in chunk_slices(len(keep), len(candidates.scores)):
+            chunk = Detections(kept.bboxes[rows], kept.scores[rows], kept.labels[rows])
+            bboxes[rows] = voted_bboxes(chunk, candidates)
+    return kept._replace(bboxes=bboxes)
 
 
 def soft_nms_settings(nms_cfg: Mapping[str, Any]) -> tuple[Decay, float]:

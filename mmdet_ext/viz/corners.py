@@ -89,7 +89,8 @@ def inspect_corners(
     cfg = DecodeConfig.from_test_cfg(head.test_cfg)
     geometry = ImageGeometry.from_meta(batch["data_samples"][0].metainfo, outputs[TL].heat_logits)
     (keypoints,) = find_keypoints(outputs, [geometry], head.grouping, cfg)
-    (pairs,) = head.classify_pairs(outputs, [find_pairs(keypoints, head.grouping, cfg)], [geometry])
+    pairs = find_pairs(keypoints, head.grouping, cfg, head.min_pair_score(cfg))
+    (pairs,) = head.classify_pairs(outputs, [pairs], [geometry])
     kept = post_process(pairs, geometry, cfg, rescale=False, with_nms=True)
     return Inspection(
         image=mmcv.imread(image, channel_order="rgb"),

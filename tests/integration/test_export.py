@@ -207,6 +207,7 @@ def test_classes_from_the_middle_of_the_boxes(project):
     head = {key: settings.bbox_head[key] for key in sizes}
     settings.bbox_head = dict(head, type="CenterClassCentripetalHead")
     settings.mask_head = None
+    settings.test_cfg.update(local_maximum_kernel=1, nms=HARD, box_voting=True)
     model = MODELS.build(settings)
     # The stored corners, with the heatmap of the first class as the only one.
     fresh = model.state_dict()

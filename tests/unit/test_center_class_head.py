@@ -1,12 +1,15 @@
 """The head of the light CentripetalNet."""
 
+import math
+
 import pytest
 import torch
 from mmdet.structures.bbox import bbox_overlaps
 from mmengine import ConfigDict
 
 from mmdet_ext.engine import MuonAdamW
-from mmdet_ext.functional.corner.classes import best_classes, central_cell_inds
+from mmdet_ext.functional.batch import BatchGT
+from mmdet_ext.functional.corner.centers import best_classes, center_heatmap, central_cell_inds
 from mmdet_ext.functional.detections import Detections
 from mmdet_ext.models import CenterClassCentripetalHead
 from tests.support import instances, sample, total
@@ -21,7 +24,7 @@ def head():
         in_channels=16,
         feat_channels=16,
         pool_channels=8,
-        test_cfg=ConfigDict(score_thr=0.3),
+        test_cfg=ConfigDict(score_thr=0.4, nms=dict(type="nms", iou_threshold=0.5)),
     )
     head.init_weights()
     return head
@@ -71,6 +74,34 @@ def test_whole_maps_are_refused_since_they_hold_no_classes(head):
     metas = [sample(SHAPE, instances([])).metainfo]
     with pytest.raises(ValueError, match="Call loss and predict"):
         head.predict_by_feat(*head(random_feats()), batch_img_metas=metas)
+
+
+def test_an_ignore_region_is_not_taught_as_background(head):
+    feats = random_feats()
+    everything = [[0, 0, 128, 96]]
+    assert head.loss(feats, [sample(SHAPE, instances([]))])["center_loss"][0] > 0
+    assert head.loss(feats, [sample(SHAPE, instances([]), everything)])["center_loss"][0] == 0
+
+
+def test_a_threshold_only_drops_the_detections_under_it(head):
+    feats = random_feats()
+    samples = [sample(SHAPE, instances([]))]
+    head.test_cfg.update(score_thr=0, central_shares=(3, 3), max_pairs=10_000)
+    with torch.no_grad():  # sure of a class and of the centers, so that scores exceed the corners'
+        head.fc_center.bias.fill_(9)
+        head.fc_cls.bias[0] = 9
+    (all_found,) = head.eval().predict(feats, samples)
+    head.test_cfg.score_thr = float(all_found.scores[9:11].mean())
+    (found,) = head.predict(feats, samples)
+    torch.testing.assert_close(found.bboxes, all_found.bboxes[:10])
+
+
+def test_a_center_heatmap_follows_each_boxs_shape():
+    gt = BatchGT(torch.tensor([[0.5, 1.5, 12.5, 7.5]]), torch.tensor([0]), torch.tensor([1]))
+    empty, (heatmap,) = center_heatmap(gt, (2, 1, 9, 14), torch.device("cpu"))
+    one_sigma = pytest.approx(math.exp(-0.5))
+    assert (heatmap[4, 6], heatmap[4, 8], heatmap[5, 6]) == (1, one_sigma, one_sigma)
+    assert not empty.any()
 
 
 def test_central_cells_stay_on_their_images_map():

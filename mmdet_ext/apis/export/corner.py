@@ -29,6 +29,7 @@ class CornerGraph(Graph):
         self.nms = self.cfg.nms or {}
         self.max_per_img = self.cfg.max_per_img
         self.min_score = self.cfg.min_score
+        self.box_voting = self.cfg.box_voting
 
     def candidates(self, image: Tensor, border: Tensor, scale_factor: Tensor) -> Detections:
         head = self.model.bbox_head
@@ -53,7 +54,7 @@ class CornerGraph(Graph):
             br.take(pair_inds % num_corners),
             partial(head.grouping.score_pairs, centers=keypoints.get(CT), cfg=self.cfg),
         )
-        is_box = can_pair(tl, br).flatten() & (pairs.scores > self.cfg.min_score)
+        is_box = can_pair(tl, br).flatten() & (pairs.scores > head.min_pair_score(self.cfg))
         pairs = pairs._replace(scores=torch.where(is_box, pairs.scores, REJECTED))
         pairs = pairs.take(pairs.scores.topk(min(self.cfg.max_pairs, len(pair_inds))).indices)
         (dets,) = head.classify_pairs(outputs, [pairs], [geometry])

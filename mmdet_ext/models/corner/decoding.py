@@ -30,7 +30,7 @@ from mmdet_ext.models.corner.grouping import Grouping
 from mmdet_ext.models.corner.outputs import KeypointOutputs, LevelOutputs
 from mmdet_ext.models.corner.settings import DecodeConfig
 from mmdet_ext.models.geometry import ImageGeometry
-from mmdet_ext.models.nms import NO_LIMIT, suppress
+from mmdet_ext.models.nms import NO_LIMIT, keep_best
 from mmdet_ext.ops.cells import cell_xy
 
 
@@ -81,25 +81,24 @@ def find_keypoints(
 
 
 def find_pairs(
-    keypoints: Mapping[str, Keypoints], grouping: Grouping, cfg: DecodeConfig
+    keypoints: Mapping[str, Keypoints], grouping: Grouping, cfg: DecodeConfig, score_thr: float
 ) -> Detections:
-    """One image's boxes before NMS, best first."""
+    """One image's boxes that score above ``score_thr``, before NMS and best first."""
     score_pairs = partial(grouping.score_pairs, centers=keypoints.get(CT), cfg=cfg)
-    return pair_corners(keypoints[TL], keypoints[BR], score_pairs, cfg.min_score, cfg.max_pairs)
+    return pair_corners(keypoints[TL], keypoints[BR], score_pairs, score_thr, cfg.max_pairs)
 
 
 def post_process(
     pairs: Detections, geometry: ImageGeometry, cfg: DecodeConfig, rescale: bool, with_nms: bool
 ) -> InstanceData:
     """Rescale and suppress one image's boxes, then clip them to the image."""
-    bboxes, scores, labels = pairs
+    dets = pairs
     if rescale:
-        bboxes = geometry.bboxes_to_original(bboxes)
+        dets = dets._replace(bboxes=geometry.bboxes_to_original(dets.bboxes))
     if with_nms:
         # To stock's corner head, max_per_img=0 also means no limit.
-        keep, scores = suppress(bboxes, scores, labels, cfg.nms, cfg.max_per_img or NO_LIMIT)
-        bboxes = bboxes[keep]
-        labels = labels[keep]
+        dets = keep_best(dets, cfg.nms, cfg.max_per_img or NO_LIMIT, cfg.box_voting)
+    bboxes, scores, labels = dets
     bboxes = bboxes.minimum(geometry.image_size(rescale).repeat(2))
     is_valid = scores > cfg.min_score  # soft-NMS has lowered some
     return InstanceData(bboxes=bboxes[is_valid], scores=scores[is_valid], labels=labels[is_valid])

@@ -54,7 +54,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
     ``stock_path.py``. ``decoding.py`` shows how two corners become a box.
 
     Args:
-        num_classes: C.
+        num_classes: The number of classes, C.
         in_channels: Of the input maps.
         num_feat_levels: The maps that are supervised: the hourglass's stacks, or 1 under a neck.
             The last one predicts.
@@ -470,8 +470,15 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         heat_logits = outputs[TL].heat_logits
         geometries = [ImageGeometry.from_meta(meta, heat_logits, HOST) for meta in batch_img_metas]
         batch_keypoints = find_keypoints(outputs, geometries, self.grouping, cfg)
-        batch_pairs = [find_pairs(keypoints, self.grouping, cfg) for keypoints in batch_keypoints]
+        batch_pairs = [
+            find_pairs(keypoints, self.grouping, cfg, self.min_pair_score(cfg))
+            for keypoints in batch_keypoints
+        ]
         return batch_pairs, geometries
+
+    def min_pair_score(self, cfg: DecodeConfig) -> float:
+        """What two corners must score above, to be given to ``classify_pairs``."""
+        return cfg.min_score
 
     def classify_pairs(
         self,

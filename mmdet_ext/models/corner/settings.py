@@ -25,6 +25,7 @@ class DecodeConfig:
         max_pairs: The pairs that go into NMS.
         nms: As in mmdet.
         max_per_img: As in mmdet.
+        box_voting: A box that NMS keeps moves to the weighted mean of those that overlap it.
     """
 
     corner_topk: int = 100
@@ -39,6 +40,7 @@ class DecodeConfig:
         default_factory=lambda: dict(type="soft_nms", iou_threshold=0.5, method="gaussian")
     )
     max_per_img: int = 100
+    box_voting: bool = False
 
     def __post_init__(self) -> None:
         for name in ("corner_topk", "max_pairs", "local_maximum_kernel"):

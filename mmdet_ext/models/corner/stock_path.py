@@ -30,7 +30,7 @@ LOSS_STEPS = ("get_targets", "loss_by_feat_single")
 DECODING_STEPS = ("_predict_by_feat_single", "_decode_heatmap", "_bboxes_nms")
 
 STOCK_LAYER_SETTINGS = dict(feat_channels=256, pool_channels=128, norm_cfg=dict(type="BN"))
-FIXED_IN_STOCK_DECODING = ("central_shares", "large_area", "centre_gap", "max_pairs")
+FIXED_IN_STOCK_DECODING = ("central_shares", "large_area", "centre_gap", "max_pairs", "box_voting")
 
 
 def builds_layers(head: "CentripetalHead") -> bool:

@@ -3,17 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import chunk_slices
 from mmdet_ext.functional.dense.entries import Entries
 from mmdet_ext.functional.dense.maps import read_priors
 from mmdet_ext.functional.dense.regression import Regression
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.functional.voting import voted_bboxes
-from mmdet_ext.models.nms import suppress
+from mmdet_ext.models.nms import keep_best
 
 
 def decode_entries(
@@ -69,18 +66,5 @@ def post_process(
         if not is_large.all():
             dets = dets.select(is_large)
     if with_nms:
-        keep, scores = suppress(
-            dets.bboxes, dets.scores, dets.labels, cfg["nms"], cfg["max_per_img"]
-        )
-        kept = dets.take(keep)._replace(scores=scores)
-        dets = _vote_in_chunks(kept, dets) if cfg.get("box_voting") else kept
+        dets = keep_best(dets, cfg["nms"], cfg["max_per_img"], cfg.get("box_voting", False))
     return InstanceData(bboxes=dets.bboxes, scores=dets.scores, labels=dets.labels)
-
-
-def _vote_in_chunks(kept: Detections, candidates: Detections) -> Detections:
-    bboxes = kept.bboxes.clone()
-    with torch.autocast(bboxes.device.type, enabled=False):  # it would round the weighted sums
-        for rows in chunk_slices(len(kept.scores), len(candidates.scores)):
-            chunk = Detections(kept.bboxes[rows], kept.scores[rows], kept.labels[rows])
-            bboxes[rows] = voted_bboxes(chunk, candidates)
-    return kept._replace(bboxes=bboxes)
