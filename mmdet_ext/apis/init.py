@@ -110,7 +110,7 @@ MASK_PARTS = """
     mask_head=dict(
         type="FCNMaskHead", in_channels=channels, conv_out_channels=16, num_classes=len(classes)
     ),
-    train_cfg=dict(mask_regions=8),"""
+    train_cfg=dict(mask_regions=8, mask_corner_topk=40),"""
 
 
 def init_config(

@@ -34,7 +34,8 @@ class CornerNet(stock.CornerNet):
         bbox_head: As in stock.
         train_cfg: For the mask head: the best ``mask_proposals`` (100) boxes before NMS are
             proposals if they have an IoU of ``mask_min_iou`` (0.5) with a ground-truth box. Of
-            those and the ground-truth boxes, an image trains on ``mask_regions`` (64).
+            those and the ground-truth boxes, an image trains on ``mask_regions`` (64). The
+            proposals come from ``mask_corner_topk`` corners of each kind; by default ``test_cfg``'s.
         test_cfg: The head's, and ``mask_thr_binary`` (0.5) for the mask head.
         data_preprocessor: As in stock.
         init_cfg: As in stock.
@@ -109,7 +110,10 @@ class CornerNet(stock.CornerNet):
         if self.mask_head is None:
             return super().loss(batch_inputs, batch_data_samples)
         feats = self.extract_feat(batch_inputs)
-        losses, proposals = self.bbox_head.loss_and_proposals(feats, batch_data_samples)
+        corner_topk = (self.train_cfg or {}).get("mask_corner_topk")
+        losses, proposals = self.bbox_head.loss_and_proposals(
+            feats, batch_data_samples, corner_topk
+        )
         loss_mask = self._mask_loss(self._mask_feat(feats), proposals, batch_data_samples)
         return losses | dict(loss_mask=loss_mask)
 

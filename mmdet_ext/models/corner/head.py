@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -273,13 +274,14 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         return self._loss_by_outputs(levels, gt_instances, img_metas, gt_instances_ignore)
 
     def loss_and_proposals(
-        self, x: Sequence[Tensor], batch_data_samples: SampleList
+        self, x: Sequence[Tensor], batch_data_samples: SampleList, corner_topk: int | None = None
     ) -> tuple[dict[str, list[Tensor]], list[Detections]]:
         """``loss``, and the boxes that a mask head trains on.
 
         Args:
             x: Each level's map (B, in_channels, H, W).
             batch_data_samples: Each image's ground truth and meta information.
+            corner_topk: In place of ``test_cfg``'s, for the proposals.
 
         Returns:
             The losses, and each image's boxes before NMS: best first, in the resized image, on the
@@ -298,8 +300,10 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         else:
             levels = [self.forward_sparse(x, lvl_ind) for lvl_ind in range(self.num_feat_levels)]
             losses = self._loss_by_outputs(levels, gt_instances, img_metas, gt_instances_ignore)
+        cfg = DecodeConfig.from_test_cfg(self.test_cfg)
+        cfg = replace(cfg, corner_topk=corner_topk or cfg.corner_topk)
         with torch.no_grad():
-            proposals, _ = self._find_pairs(levels[-1], img_metas)
+            proposals, _ = self._find_pairs(levels[-1], img_metas, cfg)
         return losses, proposals
 
     def loss_by_feat(
@@ -451,7 +455,7 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         cfg = DecodeConfig.from_test_cfg(self.test_cfg)
         if with_nms and cfg.nms and known_nms_type(cfg.nms) is None:
             log_stock_path(self, "its NMS", f"test_cfg.nms={dict(cfg.nms)}")
-        batch_pairs, geometries = self._find_pairs(outputs, batch_img_metas)
+        batch_pairs, geometries = self._find_pairs(outputs, batch_img_metas, cfg)
         batch_dets = self.classify_pairs(outputs, batch_pairs, geometries)
         results_list = [
             post_process(dets, geometry, cfg, rescale, with_nms)
@@ -460,13 +464,12 @@ class CentripetalHead(WholeWeights, stock.CentripetalHead):
         return move_results(results_list, outputs[TL].heat_logits.device)
 
     def _find_pairs(
-        self, outputs: LevelOutputs, batch_img_metas: Sequence[dict]
+        self, outputs: LevelOutputs, batch_img_metas: Sequence[dict], cfg: DecodeConfig
     ) -> tuple[list[Detections], list[ImageGeometry]]:
         """Each image's boxes before NMS, in pixels of the resized image, and its geometry.
 
         They are on the host, since pairing and NMS would wait for a GPU many times in each image.
         """
-        cfg = DecodeConfig.from_test_cfg(self.test_cfg)
         heat_logits = outputs[TL].heat_logits
         geometries = [ImageGeometry.from_meta(meta, heat_logits, HOST) for meta in batch_img_metas]
         batch_keypoints = find_keypoints(outputs, geometries, self.grouping, cfg)
