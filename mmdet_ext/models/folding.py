@@ -10,24 +10,32 @@ from typing import Any
 import torch
 from mmcv.cnn import ConvModule
 from mmdet.models.backbones import resnet, resnext
+from mmdet.models.layers import ResLayer
 from mmengine.model.utils import _BatchNormXd
 from torch import Tensor, nn
 
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.overrides import is_patched, is_plain_layer
-from mmdet_ext.ops.conv import FastConv2d, runs_eagerly_on_cpu
+from mmdet_ext.ops.conv import FastConv2d, is_same_size_conv, runs_eagerly_on_cpu
+from mmdet_ext.ops.in_place import add_conv1x1_relu_, group_norm_, is_worth_overwriting
 
 BATCH_NORMS = (nn.BatchNorm2d, nn.SyncBatchNorm, _BatchNormXd)
 
 
 def _conv_norm(conv: Any, norm: Any, feat: Tensor) -> Tensor:
     """``norm(conv(feat))``, as one convolution if that gives the same and is faster."""
-    if not _can_fold(conv, norm, feat):
-        return norm(conv(feat))
+    if _can_fold(conv, norm, feat):
+        return conv._conv_forward(feat, *_folded_weight_and_bias(conv, norm))
+    output = conv(feat)
+    if _can_normalize_in_place(conv, norm, output):
+        return group_norm_(output, norm)
+    return norm(output)
+
+
+def _folded_weight_and_bias(conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
     scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
     mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
-    weight = conv.weight * scale.view(-1, 1, 1, 1)
-    return conv._conv_forward(feat, weight, norm.bias - mean * scale)
+    return conv.weight * scale.view(-1, 1, 1, 1), norm.bias - mean * scale
 
 
 def _can_fold(conv: Any, norm: Any, feat: Tensor) -> bool:
@@ -39,6 +47,13 @@ def _can_fold(conv: Any, norm: Any, feat: Tensor) -> bool:
     num_output_cells = feat.numel() // (feat.shape[1] * conv.stride[0] * conv.stride[1])
     is_cheaper = num_output_cells > conv.weight.numel() // conv.out_channels
     return is_cheaper and is_plain_layer(conv) and is_plain_layer(norm)
+
+
+def _can_normalize_in_place(conv: Any, norm: Any, output: Tensor) -> bool:
+    if torch.is_grad_enabled() or type(conv) is not FastConv2d or type(norm) is not nn.GroupNorm:
+        return False
+    is_plain = is_plain_layer(conv) and is_plain_layer(norm)
+    return is_plain and norm.bias is not None and is_worth_overwriting(output)
 
 
 def _leaves_to(stock_type: type, x: Tensor) -> bool:
@@ -78,16 +93,49 @@ class FoldedBasicBlock(resnet.BasicBlock):
 
 class FoldedBottleneck(resnet.Bottleneck):
     def forward(self, x: Tensor) -> Tensor:
-        if self.with_cp or self.with_plugins or _leaves_to(resnet.Bottleneck, x):
+        if self._runs_stock_code(x):
             return super().forward(x)
+        return self._add_to(_shortcut(self.downsample, x), self._hidden(x))
+
+    def forward_in_place(self, x: Tensor, keep_input: bool) -> Tensor:
+        """The same without gradients or hooks, written over the shortcut if that is faster."""
+        if self._runs_stock_code(x):
+            return super().forward(x)
+        hidden = self._hidden(x)
+        shortcut = _shortcut(self.downsample, x)
+        can_overwrite = is_worth_overwriting(shortcut) and not (keep_input and shortcut is x)
+        can_fuse = type(self.relu) is nn.ReLU and _can_fold(self.conv3, self.norm3, hidden)
+        if not (can_overwrite and can_fuse and is_same_size_conv(self.conv3, 1)):
+            return self._add_to(shortcut, hidden)
+        weight, bias = _folded_weight_and_bias(self.conv3, self.norm3)
+        return add_conv1x1_relu_(shortcut, hidden, weight, bias)
+
+    def _runs_stock_code(self, x: Tensor) -> bool:
+        return self.with_cp or self.with_plugins or _leaves_to(resnet.Bottleneck, x)
+
+    def _hidden(self, x: Tensor) -> Tensor:
         out = self.relu(_conv_norm(self.conv1, self.norm1, x))
-        out = self.relu(_conv_norm(self.conv2, self.norm2, out))
-        out = _conv_norm(self.conv3, self.norm3, out)
-        return self.relu(out.add_(_shortcut(self.downsample, x)))
+        return self.relu(_conv_norm(self.conv2, self.norm2, out))
+
+    def _add_to(self, shortcut: Tensor, hidden: Tensor) -> Tensor:
+        return self.relu(_conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
 
 
 class FoldedResNeXtBottleneck(FoldedBottleneck, resnext.Bottleneck):
     pass
+
+
+def _run_stage(stage: Any, x: Tensor) -> Tensor:
+    """``stage(x)``. Its blocks share one map, if neither autograd nor a hook could see that."""
+    learns = x.requires_grad or any(param.requires_grad for param in stage.parameters())
+    if learns and torch.is_grad_enabled():
+        return stage(x)
+    is_known = type(stage) is ResLayer and suits_channels_last(stage)
+    if not is_known or not all(isinstance(block, FoldedBottleneck) for block in stage):
+        return stage(x)
+    for index, block in enumerate(stage):
+        x = block.forward_in_place(x, keep_input=index == 0)
+    return x
 
 
 class FoldedResNet(resnet.ResNet):
@@ -104,7 +152,7 @@ class FoldedResNet(resnet.ResNet):
         x = self.maxpool(self.relu(_conv_norm(self.conv1, self.norm1, x)))
         outs = []
         for index, name in enumerate(self.res_layers):
-            x = self.get_submodule(name)(x)
+            x = _run_stage(self.get_submodule(name), x)
             if index in self.out_indices:
                 outs.append(x)
         return tuple(outs)

@@ -38,6 +38,12 @@ def runs_eagerly_on_cpu(feat: Tensor) -> bool:
     )
 
 
+def has_onednn() -> bool:
+    """Whether torch's library of x86 kernels is there, and the user has not turned it off."""
+    is_enabled = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return is_enabled and CPU_CAPABILITY in OVERHEADS
+
+
 def is_same_size_conv(conv: nn.Conv2d, kernel_size: int) -> bool:
     """Whether it is an ordinary convolution of this size, zero-padded to keep the map's size."""
     return (
@@ -106,7 +112,6 @@ class FastConv2d(nn.Conv2d):
             is_same_size_conv(self, 3)
             and runs_eagerly_on_cpu(feat)
             and feat.shape[1] == self.in_channels
-            and torch.backends.mkldnn.is_available()
-            and bool(torch.backends.mkldnn.enabled)
+            and has_onednn()
             and winograd_is_faster(feat.shape, self.out_channels)
         )

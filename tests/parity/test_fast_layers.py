@@ -17,7 +17,7 @@ from benchmarks.scenes import random_scene
 from mmdet_ext.analysis.twins import build_twins
 from mmdet_ext.models import folding
 from mmdet_ext.models.dense import box_tower
-from mmdet_ext.ops import conv
+from mmdet_ext.ops import conv, in_place
 from tests.dense import RECIPES
 from tests.support import ROOT, assert_same_detections, stock_config, total
 
@@ -46,6 +46,7 @@ def calls(monkeypatch):
 
     monkeypatch.setattr(conv, "winograd_conv2d", counted)
     monkeypatch.setattr(conv, "winograd_is_faster", lambda shape, _: shape[2] >= 8)
+    monkeypatch.setattr(in_place, "MIN_BYTES", 0)
     monkeypatch.setattr(box_tower, "MIN_SPARSE_WORK", 0)
     monkeypatch.setattr(box_tower, "MAX_SPARSE_SHARE", 0.6)
     return calls
@@ -157,6 +158,71 @@ def test_frozen_norms_are_folded_and_hooked_ones_are_not(monkeypatch):
     stage[1].norm1.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0]))
     stage(feat)
     assert len(seen) == 2 and all(a is b for a, b in zip(seen, norms, strict=True))
+
+
+@pytest.fixture
+def overwritten(monkeypatch):
+    """The names of the functions that have written over a map."""
+    names = []
+
+    def record(name):
+        function = getattr(folding, name)
+        monkeypatch.setattr(folding, name, lambda *args: names.append(name) or function(*args))
+
+    record("add_conv1x1_relu_")
+    record("group_norm_")
+    return names
+
+
+def twins_with_relus(backbone="resnet50"):
+    pair = twins(**BACKBONES[backbone])
+    for model in pair:
+        for block in model.modules():
+            if isinstance(block, Bottleneck):
+                block.relu = nn.ReLU(inplace=True)
+    return pair
+
+
+@pytest.mark.parametrize("backbone", ["resnet50", "resnext", "avg_down"])
+def test_prediction_writes_over_shortcuts_and_normalized_maps(backbone, overwritten):
+    assert_same_prediction(*twins_with_relus(backbone), *batch())
+    assert overwritten.count("add_conv1x1_relu_") == 3 + 4 + 6  # the last stage is not folded
+    assert overwritten.count("group_norm_") == 2 * 2 * 5
+
+
+def test_training_writes_over_the_frozen_stage_alone(overwritten):
+    ours, stock = twins_with_relus()
+    inputs, samples = batch()
+    losses = [model.train().loss(inputs, samples) for model in (ours, stock)]
+    torch.testing.assert_close(*losses, rtol=1e-5, atol=1e-6)
+    total(losses[0]).backward()
+    assert overwritten == ["add_conv1x1_relu_"] * 3
+
+
+@pytest.mark.parametrize(
+    "name", ["backbone.layer1.0", "backbone.layer1.0.downsample", "bbox_head.cls_convs.0.conv"]
+)
+def test_a_map_that_a_hook_has_seen_is_not_overwritten(name):
+    ours, _ = twins_with_relus()
+    seen = []
+    layer = ours.get_submodule(name)
+    layer.register_forward_hook(lambda _, __, output: seen.append((output, output.clone())))
+    inputs, _ = batch()
+    with torch.no_grad():
+        ours.eval()(inputs.to(memory_format=torch.channels_last))
+    assert seen and all(torch.equal(output, copy) for output, copy in seen)
+
+
+def test_a_group_norm_in_place_is_as_exact_as_torchs_far_from_zero():
+    norm = nn.GroupNorm(4, 32).requires_grad_(False)
+    norm.weight.normal_()
+    norm.bias.normal_()
+    feat = (torch.randn(2, 32, 100, 168) + 20 + torch.randn(2, 32, 1, 1)).to(
+        memory_format=torch.channels_last
+    )
+    exact = copy.deepcopy(norm).double()(feat.double())
+    torchs_error = (norm(feat) - exact).abs().max()
+    assert (in_place.group_norm_(feat, norm) - exact).abs().max() <= min(torchs_error, 1e-3)
 
 
 def test_a_short_training_follows_stocks_curve():

@@ -34,8 +34,8 @@ class CornerNet(stock.CornerNet):
         bbox_head: As in stock.
         train_cfg: For the mask head: the best ``mask_proposals`` (100) boxes before NMS are
             proposals if they have an IoU of ``mask_min_iou`` (0.5) with a ground-truth box. Of
-            those and the ground-truth boxes, an image trains on ``mask_regions`` (64). The
-            proposals come from ``mask_corner_topk`` corners of each kind; by default ``test_cfg``'s.
+            those and the ground-truth boxes, an image trains on ``mask_regions`` (64). For
+            the proposals, ``mask_corner_topk`` takes the place of ``test_cfg.corner_topk``.
         test_cfg: The head's, and ``mask_thr_binary`` (0.5) for the mask head.
         data_preprocessor: As in stock.
         init_cfg: As in stock.
