@@ -11,7 +11,7 @@ model = dict(
         central_shares=(0.7, 0.7),
         # The cells beside a peak are corners too, and their boxes vote.
         local_maximum_kernel=1,
-        nms=dict(type="nms", iou_threshold=0.6),
+        nms=dict(type="nms", iou_threshold=0.5),
         box_voting=True,
     ),
 )

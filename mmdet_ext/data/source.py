@@ -105,9 +105,13 @@ def refuse(problems: Iterable[Problem]) -> None:
         raise DataError("\n".join(fatal))
 
 
-def _open(path: Path) -> Folder:
+def require_present(path: Path) -> None:
     if not path.exists():
         raise DataError(f"{path} does not exist.{how_to_get(str(path))}")
+
+
+def _open(path: Path) -> Folder:
+    require_present(path)
     if path.is_dir():
         return Folder(path)
     if not any(path.suffix.lower() in format_.entry_suffixes for format_ in FORMATS):

@@ -16,7 +16,7 @@ def voted_bboxes(kept: Detections, candidates: Detections) -> Tensor:
     """Move each kept box to the weighted mean of the good candidates of its class that overlap it.
 
     Args:
-        kept: K detections that NMS has kept.
+        kept: K detections that hard NMS has kept.
         candidates: The M detections before NMS.
 
     Returns:
@@ -25,7 +25,9 @@ def voted_bboxes(kept: Detections, candidates: Detections) -> Tensor:
     ious = iou(to_sides(kept.bboxes)[:, :, None], to_sides(candidates.bboxes)[:, None])  # (K, M)
     same_class = kept.labels[:, None] == candidates.labels
     is_good = candidates.scores >= MIN_VOTER_SCORE * kept.scores[:, None]
-    is_voter = same_class & is_good & (ious > MIN_VOTER_IOU)
+    # A better one was suppressed by another kept box, and would pull this one onto that.
+    is_no_better = candidates.scores <= kept.scores[:, None]
+    is_voter = same_class & is_good & is_no_better & (ious > MIN_VOTER_IOU)
     weights = torch.where(is_voter, candidates.scores**SCORE_POWER, 0)
     total_weights = weights.sum(1, keepdim=True)
     # A box without an area has no voter, not even itself.

@@ -16,7 +16,7 @@ CONTEXT_KERNELS = (1, 3, 7)  # in cells of the coarsest map
 class ContextFPN(BaseModule):
     """One fine map from a pyramid, with norms, and with maxima over windows at the coarsest level.
 
-    A box's corner lies beside its object, so its class must come from some way off.
+    A box's corner lies beside its object, so what marks it must come from some way off.
 
     Args:
         in_channels: Of each of the backbone's maps, finest first.

@@ -68,6 +68,15 @@ def suppress(
     return soft_nms(bboxes, scores, decay, min_score, max_num)
 
 
+def require_hard_nms(nms_cfg: Mapping[str, Any] | None) -> None:
+    """Box voting compares the kept boxes' scores with the others', which soft-NMS would change."""
+    if known_nms_type(nms_cfg) != "nms":
+        raise ValueError(
+            f"test_cfg.box_voting needs an NMS of the type 'nms', but test_cfg.nms is {nms_cfg}. "
+            "Set box_voting=False."
+        )
+
+
 def keep_best(
     candidates: Detections, nms_cfg: Mapping[str, Any] | None, max_per_img: int, box_voting: bool
 ) -> Detections:
@@ -78,6 +87,7 @@ def keep_best(
     kept = candidates.take(keep)._replace(scores=scores)
     if not box_voting:
         return kept
+    require_hard_nms(nms_cfg)
     bboxes = torch.empty_like(kept.bboxes)
     with torch.autocast(bboxes.device.type, enabled=False):  # it would round the weighted sums
         for rows in chunk_slices(len(keep), len(candidates.scores)):

@@ -15,6 +15,7 @@ from mmdet_ext.analysis.experiments.tables import TABLES, variant
 from mmdet_ext.evaluation.found_and_false import FoundAndFalse
 from tests.commands import cli
 from tests.runs import stored_config
+from tests.support import instances, sample, total
 
 
 @pytest.mark.parametrize("table", TABLES)
@@ -25,6 +26,18 @@ def test_the_rows_differ_and_build_on_a_light_base(table):
     models = [variant(base, row, 0).model for row in TABLES[table]]
     assert len(set(map(repr, models))) == len(models)
     assert {MODELS.build(model).bbox_head.num_classes for model in models} == {3}
+
+
+@pytest.mark.parametrize(
+    ("table", "model"), [("selection", "atss"), ("grouping", "centripetalnet")]
+)
+def test_the_rows_train_on_a_config_of_init(project, table, model):
+    cli("init", "shapes", "--model", model)
+    base = Config.fromfile(f"shapes_{model}.py")
+    samples = [sample((64, 64), instances([[8, 8, 40, 48]]))] * 2
+    for row in TABLES[table]:
+        detector = MODELS.build(variant(base, row, 0).model)
+        assert total(detector.loss(torch.randn(2, 3, 64, 64), samples)).isfinite()
 
 
 def test_on_the_coco_base_a_row_is_its_shipped_config():

@@ -90,17 +90,18 @@ def test_a_resized_input_gives_torchs_detections(project, model, nms):
     assert left == (None if nms is HARD else SOFT | dict(max_per_img=100))
 
 
-@pytest.mark.parametrize(
-    ("interface", "nms"), [(PhotoOnnx, HARD), (PhotoOnnx, SOFT), (ResizedOnnx, HARD)]
-)
-def test_box_voting_is_inside(project, interface, nms):
-    detector = detector_of("atss", nms=nms, max_per_img=20, box_voting=True)
+@pytest.mark.parametrize("interface", [PhotoOnnx, ResizedOnnx])
+def test_box_voting_is_inside(project, interface):
+    detector = detector_of("atss", nms=HARD, max_per_img=20, box_voting=True)
     assert_same(interface(detector, score=0), detector, photos())
 
 
-def test_box_voting_cannot_follow_an_nms_that_stays_outside(project):
-    with pytest.raises(ExportError, match="box_voting"):
-        ResizedOnnx(detector_of("atss", nms=SOFT, box_voting=True), score=0)
+def test_box_voting_cannot_follow_soft_nms(project):
+    detector = detector_of("atss", nms=SOFT, box_voting=True)
+    with pytest.raises(ValueError, match="box_voting needs"):
+        ResizedOnnx(detector, score=0)
+    with pytest.raises(ValueError, match="box_voting needs"):
+        detector.predict(photos()[0])
 
 
 @pytest.mark.parametrize(

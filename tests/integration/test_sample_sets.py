@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from mmdet.registry import DATASETS
 from mmengine import Config
+from mmengine.registry import RUNNERS
 
 from mmdet_ext.data.nuclei import convert_bowl
 from mmdet_ext.data.records import DataError
@@ -75,7 +76,8 @@ def test_missing_data_is_named_first_with_the_way_to_get_it(config, base, folder
     assert [line.strip() for line in rest] == commands
     assert not Path("runs").exists()
     with pytest.raises(DataError, match=re.escape(commands[0])):  # as under mim
-        objects_of(config_file, "train")
+        RUNNERS.build(Config(dict(Config.fromfile(config_file), work_dir="run")))
+    assert not Path("run").exists()  # so nothing was logged before
     comments = (ROOT / "configs/_base_/datasets" / base).read_text("utf-8").splitlines()
     assert [line.lstrip("# ") for line in comments[1 : 1 + len(commands)]] == commands
 

@@ -32,6 +32,13 @@ def test_good_overlapping_boxes_of_the_class_vote_by_their_cubed_scores():
     torch.testing.assert_close(found.bboxes, expected)
 
 
+def test_a_kept_box_is_not_pulled_onto_a_better_one():
+    best = [0, 0, 100, 100, 0.9, 0]
+    suppressed = [20, 0, 120, 100, 0.8, 0]
+    also_kept = [40, 0, 140, 100, 0.3, 0]
+    assert voted([best, suppressed, also_kept]).bboxes[1].tolist() == pytest.approx(also_kept[:4])
+
+
 def test_a_box_without_an_area_stays_where_it_is():
     assert voted([[5, 5, 5, 9, 0.5, 0]]).bboxes.tolist() == [[5, 5, 5, 9]]
 

@@ -85,12 +85,16 @@ def markdown(rows: list[RowResult]) -> str:
     titles = [
         column.title for column in COLUMNS if any(_mean_cell(row, column.title) for row in rows)
     ]
-    header = ["Row", *titles, "AP by seed", "The paper's AP on COCO"]
+    cites_paper = any(row["paper"] for row in rows)
+    header = ["Row", *titles, "AP by seed"]
+    if cites_paper:
+        header.append("The paper's AP on COCO")
     lines = [header, ["---"] * len(header)]
     for row in rows:
         means = [_mean_cell(row, title) for title in titles]
         ap_by_seed = ", ".join(f"{figures['AP']:.1f}" for figures in row["seeds"])
-        lines.append([row["title"], *means, ap_by_seed, row["paper"]])
+        line = [row["title"], *means, ap_by_seed]
+        lines.append([*line, row["paper"]] if cites_paper else line)
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -102,7 +106,7 @@ def plot(rows: list[RowResult]) -> Figure:
         aps = [figures["AP"] for figures in row["seeds"]]
         our_axes.plot(aps, [y] * len(aps), marker="o", color="C0")
         if row["paper"]:
-            paper_axes.plot(float(row["paper"].rstrip("*")), y, marker="s", color="C1")
+            paper_axes.plot(float(row["paper"]), y, marker="s", color="C1")
     our_axes.set_yticks(range(len(rows)), [row["title"] for row in rows])
     our_axes.set(xlabel="AP here, by seed", ylim=(len(rows) - 0.5, -0.5))
     paper_axes.set(xlabel="The paper's AP on COCO")

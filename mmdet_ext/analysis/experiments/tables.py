@@ -96,6 +96,8 @@ def variant(base: Config, row: Row, seed: int) -> Config:
     config = Config(copy.deepcopy(base.to_dict()))
     sizes = {key: value for key, value in base.model.bbox_head.items() if key in FROM_THE_BASE}
     config.model.bbox_head = {**row_model.bbox_head, **sizes}
+    if not _is_centripetalnet(row_model):  # the row's head reads all of its own levels
+        config.model.neck.num_outs = row_model.neck.num_outs
     config.model.train_cfg = row_model.get("train_cfg") or base.model.get("train_cfg")
     config.merge_from_dict({f"model.{key}": value for key, value in row.changes.items()})
     config.merge_from_dict({"randomness.seed": seed})

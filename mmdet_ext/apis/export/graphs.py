@@ -7,6 +7,7 @@ from mmdet_ext.apis.export.dense import DenseGraph
 from mmdet_ext.apis.export.graph import ExportError, Graph
 from mmdet_ext.models import CentripetalHead
 from mmdet_ext.models.dense.core import DenseCore
+from mmdet_ext.models.nms import require_hard_nms
 
 
 def graph_of(model: Any) -> Graph:
@@ -18,4 +19,6 @@ def graph_of(model: Any) -> Graph:
         )
     head.require_whole_weights()
     graph = DenseGraph(model) if isinstance(head, DenseCore) else CornerGraph(model)
+    if graph.box_voting:
+        require_hard_nms(graph.nms)
     return graph.eval()

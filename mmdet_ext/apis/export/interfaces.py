@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.apis.export.corner import CornerGraph
-from mmdet_ext.apis.export.graph import ExportError
 from mmdet_ext.apis.export.graphs import graph_of
 from mmdet_ext.apis.export.onnx_model import Session, describe, fix_input, trace
 from mmdet_ext.apis.export.photo import PhotoGraph
@@ -80,11 +79,6 @@ class ResizedOnnx:
     def __init__(self, detector: Detector, score: float) -> None:
         self.whole_images = detector.whole_images
         self.graph = graph = graph_of(detector.model)
-        if graph.box_voting and not graph.suppresses:
-            raise ExportError(
-                "With --resized-input, test_cfg.box_voting needs an NMS of the type 'nms', since "
-                "any other stays outside the file."
-            )
         self.pending_nms = None if graph.suppresses else graph.nms.get("type", "NMS")
         packed = self._packed(np.zeros(TRACED_SHAPE, np.uint8))
         self.model = trace(graph, self._inputs(packed), height_axis=1)
