@@ -39,6 +39,7 @@ MAX_ENLARGEMENT = 1.5
 MIN_CROP = 160
 MAX_CROP = 640
 CROP_PER_OBJECT = 1.4  # a crop's side, in lengths of a long object
+MOSAIC_GROWTH = 2**0.5  # of a crop's side, if all crops are mosaics
 SIZE_DIVISOR = 32  # the backbone's largest stride
 OBJECT_PER_STRIDE = 7  # the longest object that a level suits, in its strides
 WHOLE_CLASS = 20  # a class of fewer objects counts for less, so that a stray box sets no size
@@ -50,6 +51,8 @@ CROPS_PER_ROOT = 500  # times the root of images x classes
 MIN_ROOT = 10  # the new layers need their steps, however few the images are
 MAX_CPU_PIXELS = 1.2e9  # of all crops together
 CROP_OVERHEAD = 100**2  # what a crop costs whatever its size, in pixels
+CPU_BATCH = 8  # crops
+GPU_BATCH = 16
 GPU_FACTOR = 8  # how much longer a GPU's schedule is
 MIN_PASSES = 5  # over the images, however many there are
 MIN_EPOCH_SIZE = 256  # crops
@@ -166,12 +169,16 @@ def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) ->
     native_size = float(np.median(train.img_sizes().max(1)))
     image_size = options.image_size or _image_size(objects, native_size, zoom * size.zoom)
     _refuse_thin_images(source, image_size)
-    crop_size = _crop_size(objects, image_size)
+    plain_crop = _crop_size(objects, image_size)
+    mosaic_prob = _mosaic_prob(model, objects.median * image_size, plain_crop)
+    # Tiles cut more objects, so pure mosaics are larger. Fewer of them cost the same.
+    crop_size = _mosaic_size(plain_crop, image_size) if mosaic_prob == 1 else plain_crop
+    crop_share = (plain_crop / crop_size) ** 2
     strides = _strides(model, objects, image_size)
     most_objects = max(
         np.bincount(split.img_inds, minlength=1).max() for split in source.splits.values()
     )
-    batch_size = options.batch_size or (16 if gpu else 8)
+    batch_size = options.batch_size or (GPU_BATCH if gpu else round(CPU_BATCH * crop_share))
     epoch_steps = math.ceil(max(len(train.images), MIN_EPOCH_SIZE) / batch_size)
     plan = Plan(
         model=model,
@@ -182,7 +189,7 @@ def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) ->
         crop_size=crop_size,
         strides=strides,
         flips=not _names_both_sides(source.classes),
-        mosaic_prob=_mosaic_prob(model, objects.median * image_size, crop_size),
+        mosaic_prob=mosaic_prob,
         max_per_img=max(100, _round_up(1.5 * most_objects, 50)),
         batch_size=batch_size,
         epoch_size=epoch_steps * batch_size,
@@ -190,7 +197,9 @@ def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) ->
     )
     if options.epochs:
         return plan
-    return plan.with_steps(_num_crops(train, image_size, crop_size, gpu) / batch_size)
+    num_crops = crop_share * _num_crops(train, image_size, plain_crop)
+    num_crops = max(num_crops, MIN_PASSES * len(train.images))
+    return plan.with_steps(num_crops * (GPU_FACTOR if gpu else 1) / batch_size)
 
 
 def _object_sizes(train: Split) -> _ObjectSizes:
@@ -245,6 +254,11 @@ def _crop_size(objects: _ObjectSizes, image_size: int) -> int:
     return _round_up(min(wanted, image_size), SIZE_DIVISOR)
 
 
+def _mosaic_size(crop_size: int, image_size: int) -> int:
+    wanted = SIZE_DIVISOR * round(MOSAIC_GROWTH * crop_size / SIZE_DIVISOR)
+    return max(min(wanted, _round_up(image_size, SIZE_DIVISOR), MAX_CROP), crop_size)
+
+
 def _strides(model: str, objects: _ObjectSizes, image_size: int) -> tuple[int, ...]:
     if model == "centripetalnet":
         return (4,) if objects.small * image_size < FINE_CORNERS else (8,)
@@ -266,15 +280,14 @@ def _names_both_sides(classes: Sequence[str]) -> bool:
     return any("left" in name and name.replace("left", "right") in names for name in names)
 
 
-def _num_crops(train: Split, image_size: int, crop_size: int, gpu: bool) -> float:
+def _num_crops(train: Split, image_size: int, crop_size: int) -> float:
     img_sizes = train.img_sizes()
     areas = image_size**2 * img_sizes.min(1) / img_sizes.max(1)
     num_usual_images = np.maximum(areas / USUAL_IMAGE**2, 1).sum()  # a large one counts as several
     root = math.sqrt(num_usual_images * len(np.unique(train.labels)))
     wanted = CROPS_PER_ROOT * max(root, MIN_ROOT)
     affordable = MAX_CPU_PIXELS / (crop_size**2 + CROP_OVERHEAD)
-    num_crops = max(min(wanted, affordable), MIN_PASSES * len(train.images))
-    return num_crops * GPU_FACTOR if gpu else num_crops
+    return min(wanted, affordable)
 
 
 def _round_up(value: float, step: int) -> int:

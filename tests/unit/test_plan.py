@@ -125,6 +125,15 @@ def test_mosaics_are_made_only_of_objects_that_fit_their_tiles():
     assert plan(source(400, [250])).mosaic_prob == 0
 
 
+def test_pure_mosaics_are_larger_and_fewer_at_the_same_cost():
+    data = source(400, [20], num_imgs=400)
+    mosaics = plan(data)
+    plain = plan(data, model="centripetalnet")
+    assert (plain.crop_size, plain.batch_size) == (160, 8)
+    assert (mosaics.crop_size, mosaics.batch_size) == (224, 4)
+    assert mosaics.num_steps == pytest.approx(plain.num_steps, rel=0.05)
+
+
 def test_the_users_choices_are_kept():
     chosen = plan(source(400, [50], num_imgs=999), image_size=500, batch_size=3, epochs=7, size="m")
     assert (chosen.image_size, chosen.batch_size, chosen.epochs) == (500, 3, 7)
