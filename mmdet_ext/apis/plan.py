@@ -178,7 +178,8 @@ def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) ->
     most_objects = max(
         np.bincount(split.img_inds, minlength=1).max() for split in source.splits.values()
     )
-    batch_size = options.batch_size or (GPU_BATCH if gpu else round(CPU_BATCH * crop_share))
+    cpu_batch = 2 * round(CPU_BATCH * crop_share / 2)  # even, so that two processes can share it
+    batch_size = options.batch_size or (GPU_BATCH if gpu else cpu_batch)
     epoch_steps = math.ceil(max(len(train.images), MIN_EPOCH_SIZE) / batch_size)
     plan = Plan(
         model=model,

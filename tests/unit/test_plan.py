@@ -85,6 +85,7 @@ def test_a_crop_holds_the_objects_and_every_image_is_seen(image_side, shares, mo
     assert 160 <= chosen.crop_size <= chosen.image_size <= min(max(image_side + 16, 2048), 6144)
     assert max(shares) * chosen.image_size <= chosen.crop_size + 1e-6 <= 641
     assert chosen.crop_size % 32 == 0
+    assert chosen.batch_size in (4, 6, 8)
     assert chosen.epochs * chosen.epoch_size > 4.5 * num_imgs
 
 
