@@ -4,6 +4,7 @@ import math
 import os
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -13,14 +14,7 @@ import mmdet_ext
 from mmdet_ext.apis.fine_tune import model_for, options_for
 from mmdet_ext.apis.gpu_settings import gpu_settings
 from mmdet_ext.apis.pace import Pace, measure_pace
-from mmdet_ext.apis.plan import (
-    LONG_BUDGET,
-    LONG_BUDGET_ZOOM,
-    NUM_EVALUATIONS,
-    Options,
-    Plan,
-    make_plan,
-)
+from mmdet_ext.apis.plan import LONG_BUDGET, NUM_EVALUATIONS, Options, Plan, make_plan
 from mmdet_ext.apis.reporter import Reporter
 from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.source import Source, refuse
@@ -165,8 +159,9 @@ def plan_run(
             return measure_pace(Config.fromfile(trial))
 
     pace = pace_of(plan)
-    if pace.steps_within(seconds, num_val_imgs) >= LONG_BUDGET * plan.num_steps:
-        plan = make_plan(source, options, gpu, LONG_BUDGET_ZOOM)
+    may_grow = not gpu and start is None and not options.size and not options.backbone
+    if may_grow and pace.steps_within(seconds, num_val_imgs) >= LONG_BUDGET * plan.num_steps:
+        plan = make_plan(source, replace(options, size="s"), gpu)
         pace = pace_of(plan)
     num_steps = pace.steps_within(seconds, num_val_imgs)
     if num_steps < MIN_STEPS:

@@ -22,7 +22,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "n": Size("mobilenetv4_conv_small.e2400_r224_in1k", channels=64, zoom=1.0),
-    "s": Size("resnet18.a1_in1k", channels=96, zoom=1.25),
+    "s": Size("efficientnet_b0.ra_in1k", channels=96, zoom=1.25),
     "m": Size("resnet50.a1_in1k", channels=160, zoom=1.5),
 }
 
@@ -57,8 +57,7 @@ GPU_FACTOR = 8  # how much longer a GPU's schedule is
 MIN_PASSES = 5  # over the images, however many there are
 MIN_EPOCH_SIZE = 256  # crops
 NUM_EVALUATIONS = 4
-LONG_BUDGET = 4  # a budget of so many usual runs gains more from larger images than from steps,
-LONG_BUDGET_ZOOM = 1.25  # so they grow by this
+LONG_BUDGET = 5  # a budget of so many runs of size n is better spent on size s
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Options:
     Args:
         model: One of ``MODELS``. By default ATSS, or CentripetalNet with ``masks``.
         masks: Learn instance masks too.
-        size: One of ``SIZES``. By default ``n`` on a CPU and ``s`` on a GPU.
+        size: One of ``SIZES``. By default ``n``, or ``s`` on a GPU and for many ``minutes``.
         backbone: A timm model, in place of the size's own.
         image_size: The longer side of an image in the input, in pixels.
         batch_size: The crops in a step.
@@ -150,14 +149,13 @@ class _ObjectSizes(NamedTuple):
     longest: float  # and all but a hundredth
 
 
-def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) -> Plan:
+def make_plan(source: Source, options: Options, gpu: bool) -> Plan:
     """Choose the settings of a run.
 
     Args:
         source: The data, which has passed its checks.
         options: The user's choices. ``minutes`` is left to the caller, who can time the machine.
         gpu: Whether the run is for a GPU.
-        zoom: Enlarges the images, unless the user has chosen their size.
 
     Returns:
         The plan, which depends on nothing else.
@@ -167,7 +165,7 @@ def make_plan(source: Source, options: Options, gpu: bool, zoom: float = 1.0) ->
     size = SIZES[options.size or ("s" if gpu else "n")]
     objects = _object_sizes(train)
     native_size = float(np.median(train.img_sizes().max(1)))
-    image_size = options.image_size or _image_size(objects, native_size, zoom * size.zoom)
+    image_size = options.image_size or _image_size(objects, native_size, size.zoom)
     _refuse_thin_images(source, image_size)
     plain_crop = _crop_size(objects, image_size)
     mosaic_prob = _mosaic_prob(model, objects.median * image_size, plain_crop)

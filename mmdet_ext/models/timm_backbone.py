@@ -179,16 +179,20 @@ def _create_model(name: str, pretrained: bool = False, overlay: dict | None = No
 
 
 def _declare_channels_last_layers() -> None:
-    """Declare the layers of timm's MobileNets and ResNets, which the tests run in both layouts."""
+    """Declare the layers of the sizes' backbones, which the tests run in both layouts."""
     from timm.layers import BatchNormAct2d, ConvNormAct
-    from timm.models import _efficientnet_blocks, _features, mobilenetv3, resnet
+    from timm.models import _efficientnet_blocks, _features, efficientnet, mobilenetv3, resnet
 
     for layer_type in (
         BatchNormAct2d,
         ConvNormAct,
         _efficientnet_blocks.ConvBnAct,
+        _efficientnet_blocks.DepthwiseSeparableConv,
+        _efficientnet_blocks.InvertedResidual,
+        _efficientnet_blocks.SqueezeExcite,
         _efficientnet_blocks.UniversalInvertedResidual,
         _features.FeatureListNet,
+        efficientnet.EfficientNetFeatures,
         mobilenetv3.MobileNetV3Features,
         resnet.BasicBlock,
         resnet.Bottleneck,

@@ -1,7 +1,6 @@
 """`mmdet-ext init` and `train`."""
 
 import json
-import re
 import shlex
 import shutil
 from pathlib import Path
@@ -107,17 +106,15 @@ def test_minutes_become_a_fixed_schedule_that_fits(project, monkeypatch):
     assert "too short" in cli("init", "shapes", "--minutes", 0.1, code=1)
 
 
-def test_a_long_budget_is_spent_on_larger_images_too(project, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "size"),
+    [("--minutes 2", "n"), ("--minutes 60", "s"), ("--minutes 60 --size n", "n")],
+)
+def test_a_long_budget_takes_the_next_size(project, monkeypatch, options, size):
     pace = Pace(0.2, load_seconds=0.01, batch_size=8, num_cached_steps=1, cached_share=1)
     monkeypatch.setattr("mmdet_ext.apis.init.measure_pace", lambda config: pace)
-    monkeypatch.setattr("mmdet_ext.apis.plan.MAX_ENLARGEMENT", 10)
-    sizes = []
-    for options in (["--minutes", 2], ["--minutes", 60], ["--minutes", 60, "--image-size", 96]):
-        config_file = re.search(r"Wrote (\S+):", cli("init", "shapes", *options))[1]
-        sizes.append(Config.fromfile(config_file).image_size)
-    usual, enlarged, chosen = sizes
-    assert enlarged / usual == pytest.approx(1.25, abs=0.1)
-    assert chosen == 96
+    cli("init", "shapes", *options.split())
+    assert Config.fromfile("shapes_atss.py").model.backbone.model_name == plan.SIZES[size].backbone
 
 
 @pytest.mark.slow
