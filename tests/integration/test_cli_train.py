@@ -101,7 +101,8 @@ def test_minutes_become_a_fixed_schedule_that_fits(project, monkeypatch):
     monkeypatch.setattr("mmdet_ext.apis.init.measure_pace", lambda config: pace)
     cli("init", "shapes", "--minutes", 10)
     config = Config.fromfile("shapes_atss.py")
-    num_steps = config.train_cfg.max_epochs * config.train_dataloader.sampler.epoch_size / 8
+    loader = config.train_dataloader
+    num_steps = config.train_cfg.max_epochs * loader.sampler.epoch_size / loader.batch_size
     assert 0.2 * num_steps == pytest.approx(530, abs=15)
     assert "too short" in cli("init", "shapes", "--minutes", 0.1, code=1)
 
