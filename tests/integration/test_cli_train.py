@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import re
 import shutil
 from pathlib import Path
 
