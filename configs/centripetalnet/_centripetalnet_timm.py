@@ -9,9 +9,8 @@ model = dict(
         # Unlike the paper's gap, this one also tells cross pairs apart where objects stand in rows.
         centre_gap="length",
         central_shares=(0.7, 0.7),
-        # The cells beside a peak are corners too, and their boxes vote.
+        # All classes share a heatmap, so a cell beside a peak may be another object's corner.
         local_maximum_kernel=1,
         nms=dict(type="nms", iou_threshold=0.5),
-        box_voting=True,
     ),
 )
