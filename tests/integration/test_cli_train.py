@@ -1,8 +1,8 @@
 """`mmdet-ext init` and `train`."""
 
 import json
-import shlex
 import re
+import shlex
 import shutil
 from pathlib import Path
 
