@@ -95,7 +95,8 @@ class FoldedBottleneck(resnet.Bottleneck):
     def forward(self, x: Tensor) -> Tensor:
         if self._runs_stock_code(x):
             return super().forward(x)
-        return self._add_to(_shortcut(self.downsample, x), self._hidden(x))
+        out = _conv_norm(self.conv3, self.norm3, self._hidden(x))
+        return self.relu(out.add_(_shortcut(self.downsample, x)))
 
     def forward_in_place(self, x: Tensor, keep_input: bool) -> Tensor:
         """The same without gradients or hooks, written over the shortcut if that is faster."""
@@ -106,7 +107,7 @@ class FoldedBottleneck(resnet.Bottleneck):
         can_overwrite = is_worth_overwriting(shortcut) and not (keep_input and shortcut is x)
         can_fuse = type(self.relu) is nn.ReLU and _can_fold(self.conv3, self.norm3, hidden)
         if not (can_overwrite and can_fuse and is_same_size_conv(self.conv3, 1)):
-            return self._add_to(shortcut, hidden)
+            return self.relu(_conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
         weight, bias = _folded_weight_and_bias(self.conv3, self.norm3)
         return add_conv1x1_relu_(shortcut, hidden, weight, bias)
 
@@ -116,9 +117,6 @@ class FoldedBottleneck(resnet.Bottleneck):
     def _hidden(self, x: Tensor) -> Tensor:
         out = self.relu(_conv_norm(self.conv1, self.norm1, x))
         return self.relu(_conv_norm(self.conv2, self.norm2, out))
-
-    def _add_to(self, shortcut: Tensor, hidden: Tensor) -> Tensor:
-        return self.relu(_conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
 
 
 class FoldedResNeXtBottleneck(FoldedBottleneck, resnext.Bottleneck):
