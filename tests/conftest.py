@@ -3,7 +3,9 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from mmdet.visualization import DetLocalVisualizer
 from mmengine.registry import init_default_scope
+from mmengine.visualization import Visualizer
 
 import mmdet_ext  # noqa: F401
 from benchmarks.scenes import generated_scenes, read_scenes
@@ -70,6 +72,14 @@ def simulated_gpu(gpu):
 def seeded_in_mmdets_scope():
     init_default_scope("mmdet")
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def visualizers_forgotten():
+    """mmengine keeps a named visualizer for good, and it writes to its first runner's folder."""
+    yield
+    for visualizer_class in (Visualizer, DetLocalVisualizer):
+        visualizer_class._instance_dict.clear()
 
 
 @pytest.fixture(scope="session")
