@@ -50,6 +50,21 @@ def test_fcos_uses_its_assigner_as_a_head_on_points_does():
         build("fcos", train=dict(assigner=dict(type="Nope")))
 
 
+@pytest.mark.parametrize(
+    ("settings", "raw_start"),
+    [
+        (dict(bbox_coder=DISTANCES), 4),
+        (dict(bbox_coder=DISTANCES, positive_for_every_box=True), 0),  # these have their own start
+        (dict(bbox_coder=DISTANCES, init_cfg=dict(type="Normal", layer="Conv2d", std=0.02)), 0),
+        ({}, 0),
+    ],
+)
+def test_a_points_box_starts_as_the_anchor_unless_the_config_says_otherwise(settings, raw_start):
+    head = build("atss", **settings)
+    head.init_weights()
+    assert head.atss_reg.bias.tolist() == [raw_start] * 4
+
+
 @pytest.mark.parametrize("recipe", EVERYDAY)
 @pytest.mark.parametrize("shift", [0, 4])  # points lie at 100, anchors at 96 and 104
 def test_tiny_and_thin_boxes_are_learned(recipe, shift):

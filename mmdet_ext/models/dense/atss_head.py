@@ -29,6 +29,11 @@ from mmdet_ext.models.dense.losses import (
 from mmdet_ext.registry import replaces_stock
 
 BINARY_CROSS_ENTROPY = dict(type="CrossEntropyLoss", use_sigmoid=True)
+CLS_INIT = dict(type="Normal", name="atss_cls", std=0.01, bias_prob=0.01)
+STOCK_INIT = dict(type="Normal", layer="Conv2d", std=0.01, override=CLS_INIT)
+# As in the authors' code, a point's box starts as the usual anchor, with each side 4 strides away.
+# From 0, half of the distances would start where ReLU has no gradient.
+DISTANCES_INIT = dict(type="Normal", name="atss_reg", std=0.01, bias=4.0)
 
 
 @replaces_stock(MODELS)
@@ -46,7 +51,7 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         norm_cfg: The towers' norm.
         reg_decoded_bbox: Give ``loss_bbox`` boxes, as an IoU loss needs, and not deltas.
         loss_centerness: The loss of the centerness. ``None`` removes that branch.
-        init_cfg: How the weights start.
+        init_cfg: How the weights start. By default, distances from a point start at 4 strides.
         feat_channels: The width of the towers.
         anchor_generator: The anchors of each level. It may be a ``MlvlPointGenerator``.
         bbox_coder: Turns a box into deltas from its anchor, and back. ``DistancePointBBoxCoder``
@@ -89,12 +94,7 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         norm_cfg: OptConfigType = dict(type="GN", num_groups=32, requires_grad=True),
         reg_decoded_bbox: bool = True,
         loss_centerness: OptConfigType = BINARY_CROSS_ENTROPY,
-        init_cfg: MultiConfig = dict(
-            type="Normal",
-            layer="Conv2d",
-            std=0.01,
-            override=dict(type="Normal", name="atss_cls", std=0.01, bias_prob=0.01),
-        ),
+        init_cfg: MultiConfig = STOCK_INIT,
         *,
         feat_channels: int = 256,
         anchor_generator: ConfigType = dict(
@@ -138,6 +138,8 @@ class ATSSHead(DenseCore, stock.ATSSHead):
         if not with_scale:
             self.scales = nn.ModuleList(nn.Identity() for _ in self.scales)
         self.set_up(in_gt_box, ignore_crowds, positive_for_every_box)
+        if type(self.regression) is PointRegression and init_cfg == STOCK_INIT:
+            self.init_cfg = dict(STOCK_INIT, override=[CLS_INIT, DISTANCES_INIT])
 
     def choices_beyond_stock(self) -> list[str]:
         choices = super().choices_beyond_stock()
