@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from mmdet_ext.models.channels_last import suits_channels_last
 from mmdet_ext.models.overrides import is_patched, is_plain_layer
-from mmdet_ext.ops.conv import FastConv2d, is_same_size_conv, runs_eagerly_on_cpu
-from mmdet_ext.ops.in_place import add_conv1x1_relu_, group_norm_, is_worth_overwriting
+from mmdet_ext.ops import large_maps
+from mmdet_ext.ops.conv import FastConv2d, is_large_map, is_same_size_conv, runs_eagerly_on_cpu
 
 BATCH_NORMS = (nn.BatchNorm2d, nn.SyncBatchNorm, _BatchNormXd)
 
@@ -27,9 +27,27 @@ def _conv_norm(conv: Any, norm: Any, feat: Tensor) -> Tensor:
     if _can_fold(conv, norm, feat):
         return conv._conv_forward(feat, *_folded_weight_and_bias(conv, norm))
     output = conv(feat)
-    if _can_normalize_in_place(conv, norm, output):
-        return group_norm_(output, norm)
-    return norm(output)
+    if not _is_large_group_norm(norm, output):
+        return norm(output)
+    if torch.is_grad_enabled() or type(conv) is not FastConv2d or not is_plain_layer(conv):
+        return large_maps.group_norm(output, norm)
+    return large_maps.group_norm_(output, norm)
+
+
+def _activate(activation: Any, feat: Tensor) -> Tensor:
+    is_known = type(activation) is nn.ReLU and activation.inplace
+    if is_known and feat.requires_grad and is_large_map(feat) and is_plain_layer(activation):
+        return large_maps.relu_(feat)
+    return activation(feat)
+
+
+def _max_pool(pool: Any, feat: Tensor) -> Tensor:
+    if type(pool) is not nn.MaxPool2d or feat.requires_grad or not is_large_map(feat):
+        return pool(feat)
+    settings = (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
+    if settings == (3, 2, 1, 1, False) and is_plain_layer(pool):
+        return large_maps.halving_max_pool(feat)
+    return pool(feat)
 
 
 def _folded_weight_and_bias(conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
@@ -49,11 +67,9 @@ def _can_fold(conv: Any, norm: Any, feat: Tensor) -> bool:
     return is_cheaper and is_plain_layer(conv) and is_plain_layer(norm)
 
 
-def _can_normalize_in_place(conv: Any, norm: Any, output: Tensor) -> bool:
-    if torch.is_grad_enabled() or type(conv) is not FastConv2d or type(norm) is not nn.GroupNorm:
-        return False
-    is_plain = is_plain_layer(conv) and is_plain_layer(norm)
-    return is_plain and norm.bias is not None and is_worth_overwriting(output)
+def _is_large_group_norm(norm: Any, feat: Tensor) -> bool:
+    is_known = type(norm) is nn.GroupNorm and norm.bias is not None
+    return is_known and is_large_map(feat) and is_plain_layer(norm)
 
 
 def _leaves_to(stock_type: type, x: Tensor) -> bool:
@@ -79,16 +95,16 @@ class FoldedConvModule(ConvModule):
         if not (is_usual and norm and self.with_norm) or _leaves_to(ConvModule, x):
             return super().forward(x, activate, norm)
         x = _conv_norm(self.conv, self.norm, x)
-        return self.activate(x) if activate and self.with_activation else x
+        return _activate(self.activate, x) if activate and self.with_activation else x
 
 
 class FoldedBasicBlock(resnet.BasicBlock):
     def forward(self, x: Tensor) -> Tensor:
         if self.with_cp or _leaves_to(resnet.BasicBlock, x):
             return super().forward(x)
-        out = self.relu(_conv_norm(self.conv1, self.norm1, x))
+        out = _activate(self.relu, _conv_norm(self.conv1, self.norm1, x))
         out = _conv_norm(self.conv2, self.norm2, out)
-        return self.relu(out.add_(_shortcut(self.downsample, x)))
+        return _activate(self.relu, out.add_(_shortcut(self.downsample, x)))
 
 
 class FoldedBottleneck(resnet.Bottleneck):
@@ -96,7 +112,7 @@ class FoldedBottleneck(resnet.Bottleneck):
         if self._runs_stock_code(x):
             return super().forward(x)
         out = _conv_norm(self.conv3, self.norm3, self._hidden(x))
-        return self.relu(out.add_(_shortcut(self.downsample, x)))
+        return _activate(self.relu, out.add_(_shortcut(self.downsample, x)))
 
     def forward_in_place(self, x: Tensor, keep_input: bool) -> Tensor:
         """The same without gradients or hooks, written over the shortcut if that is faster."""
@@ -104,19 +120,19 @@ class FoldedBottleneck(resnet.Bottleneck):
             return super().forward(x)
         hidden = self._hidden(x)
         shortcut = _shortcut(self.downsample, x)
-        can_overwrite = is_worth_overwriting(shortcut) and not (keep_input and shortcut is x)
+        can_overwrite = is_large_map(shortcut) and not (keep_input and shortcut is x)
         can_fuse = type(self.relu) is nn.ReLU and _can_fold(self.conv3, self.norm3, hidden)
         if not (can_overwrite and can_fuse and is_same_size_conv(self.conv3, 1)):
-            return self.relu(_conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
+            return _activate(self.relu, _conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
         weight, bias = _folded_weight_and_bias(self.conv3, self.norm3)
-        return add_conv1x1_relu_(shortcut, hidden, weight, bias)
+        return large_maps.add_conv_(shortcut, hidden, weight, bias, with_relu=True)
 
     def _runs_stock_code(self, x: Tensor) -> bool:
         return self.with_cp or self.with_plugins or _leaves_to(resnet.Bottleneck, x)
 
     def _hidden(self, x: Tensor) -> Tensor:
-        out = self.relu(_conv_norm(self.conv1, self.norm1, x))
-        return self.relu(_conv_norm(self.conv2, self.norm2, out))
+        out = _activate(self.relu, _conv_norm(self.conv1, self.norm1, x))
+        return _activate(self.relu, _conv_norm(self.conv2, self.norm2, out))
 
 
 class FoldedResNeXtBottleneck(FoldedBottleneck, resnext.Bottleneck):
@@ -147,7 +163,7 @@ class FoldedResNet(resnet.ResNet):
         return self._run_stages(x)
 
     def _run_stages(self, x: Tensor) -> tuple[Tensor, ...]:
-        x = self.maxpool(self.relu(_conv_norm(self.conv1, self.norm1, x)))
+        x = _max_pool(self.maxpool, _activate(self.relu, _conv_norm(self.conv1, self.norm1, x)))
         outs = []
         for index, name in enumerate(self.res_layers):
             x = _run_stage(self.get_submodule(name), x)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from mmdet_ext.ops.huge_pages import empty_map, on_huge_pages
 from mmdet_ext.ops.tiling import PATCH, TILE, Band, Squares, cut_into_bands
 
 POSITIONS = PATCH * PATCH
@@ -58,7 +59,8 @@ def _scratch(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Memory that holds until this thread's next call. Fresh pages cost more than a transform."""
     num_bytes = math.prod(shape) * dtype.itemsize
     if len(getattr(_thread_state, "scratch", ())) < num_bytes:
-        _thread_state.scratch = torch.empty(num_bytes, dtype=torch.uint8, device="cpu")
+        scratch = torch.empty(num_bytes, dtype=torch.uint8, device="cpu")
+        _thread_state.scratch = on_huge_pages(scratch)
     return _thread_state.scratch[:num_bytes].view(dtype).view(shape)
 
 
@@ -85,8 +87,7 @@ def _as_rows(feat: Tensor) -> Tensor:
 
 def _new_map(like: Tensor, channels: int) -> Tensor:
     num_imgs, _, height, width = like.shape
-    shape = (num_imgs, channels, height, width)
-    return torch.empty(shape, dtype=like.dtype, device="cpu", memory_format=torch.channels_last)
+    return empty_map((num_imgs, channels, height, width), like.dtype)
 
 
 def _transform_squares(rows: Tensor, squares: Squares, matrix: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ def _transform_squares(rows: Tensor, squares: Squares, matrix: Tensor) -> Tensor
 
 
 def _transform_kernels(weight: Tensor, matrix: Tensor) -> Tensor:
-    """From (K, C, 3, 3) to (36, K, C)."""
+    """From (M, N, 3, 3) to (36, M, N), for products that take M channels to N."""
     taps = weight.permute(2, 3, 0, 1).reshape(9, -1)
     return _matmul(matrix, taps).view(POSITIONS, *weight.shape[:2])
 
@@ -126,7 +127,7 @@ class _WinogradConv(torch.autograd.Function):
         ctx.save_for_backward(feat, weight)
         transforms = _transforms(feat.dtype)
         rows = _as_rows(feat)
-        kernels = _transform_kernels(weight, transforms.kernel).transpose(1, 2)
+        kernels = _transform_kernels(weight.transpose(0, 1), transforms.kernel)
         output = _new_map(feat, weight.shape[0])
         out_rows = _as_rows(output)
         for band in _bands_of(feat, weight):
@@ -161,7 +162,7 @@ class _WinogradConv(torch.autograd.Function):
             grad_feat = _new_map(feat, feat.shape[1])
         if for_weight:
             rows = _as_rows(feat)
-            grad_kernels = weight.new_zeros(POSITIONS, *weight.shape[:2])
+            grad_kernels = on_huge_pages(weight.new_empty(POSITIONS, *weight.shape[:2])).zero_()
         for band in _bands_of(feat, weight):
             patches = _transform_squares(grad_rows, band.patches, transforms.patch)
             if grad_feat is not None:

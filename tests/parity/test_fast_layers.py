@@ -17,7 +17,7 @@ from benchmarks.scenes import random_scene
 from mmdet_ext.analysis.twins import build_twins
 from mmdet_ext.models import folding
 from mmdet_ext.models.dense import box_tower
-from mmdet_ext.ops import conv, in_place
+from mmdet_ext.ops import conv, large_maps
 from tests.dense import RECIPES
 from tests.support import ROOT, assert_same_detections, stock_config, total
 
@@ -46,7 +46,8 @@ def calls(monkeypatch):
 
     monkeypatch.setattr(conv, "winograd_conv2d", counted)
     monkeypatch.setattr(conv, "winograd_is_faster", lambda shape, _: shape[2] >= 8)
-    monkeypatch.setattr(in_place, "MIN_BYTES", 0)
+    monkeypatch.setattr(large_maps, "MIN_BYTES", 0)
+    monkeypatch.setattr(large_maps, "MIN_CONV_BYTES", 0)
     monkeypatch.setattr(box_tower, "MIN_SPARSE_WORK", 0)
     monkeypatch.setattr(box_tower, "MAX_SPARSE_SHARE", 0.6)
     return calls
@@ -164,13 +165,17 @@ def test_frozen_norms_are_folded_and_hooked_ones_are_not(monkeypatch):
 def overwritten(monkeypatch):
     """The names of the functions that have written over a map."""
     names = []
+    add_conv_, group_norm_ = large_maps.add_conv_, large_maps.group_norm_
 
-    def record(name):
-        function = getattr(folding, name)
-        monkeypatch.setattr(folding, name, lambda *args: names.append(name) or function(*args))
+    def recorded_conv(*args, with_relu=False):
+        if with_relu:  # the other calls write to a new map
+            names.append("add_conv_")
+        return add_conv_(*args, with_relu=with_relu)
 
-    record("add_conv1x1_relu_")
-    record("group_norm_")
+    monkeypatch.setattr(large_maps, "add_conv_", recorded_conv)
+    monkeypatch.setattr(
+        large_maps, "group_norm_", lambda *args: names.append("group_norm_") or group_norm_(*args)
+    )
     return names
 
 
@@ -186,7 +191,7 @@ def twins_with_relus(backbone="resnet50"):
 @pytest.mark.parametrize("backbone", ["resnet50", "resnext", "avg_down"])
 def test_prediction_writes_over_shortcuts_and_normalized_maps(backbone, overwritten):
     assert_same_prediction(*twins_with_relus(backbone), *batch())
-    assert overwritten.count("add_conv1x1_relu_") == 3 + 4 + 6  # the last stage is not folded
+    assert overwritten.count("add_conv_") == 3 + 4 + 6  # the last stage is not folded
     assert overwritten.count("group_norm_") == 2 * 2 * 5
 
 
@@ -196,7 +201,7 @@ def test_training_writes_over_the_frozen_stage_alone(overwritten):
     losses = [model.train().loss(inputs, samples) for model in (ours, stock)]
     torch.testing.assert_close(*losses, rtol=1e-5, atol=1e-6)
     total(losses[0]).backward()
-    assert overwritten == ["add_conv1x1_relu_"] * 3
+    assert overwritten == ["add_conv_"] * 3
 
 
 @pytest.mark.parametrize(
@@ -213,16 +218,22 @@ def test_a_map_that_a_hook_has_seen_is_not_overwritten(name):
     assert seen and all(torch.equal(output, copy) for output, copy in seen)
 
 
-def test_a_group_norm_in_place_is_as_exact_as_torchs_far_from_zero():
-    norm = nn.GroupNorm(4, 32).requires_grad_(False)
-    norm.weight.normal_()
-    norm.bias.normal_()
-    feat = (torch.randn(2, 32, 100, 168) + 20 + torch.randn(2, 32, 1, 1)).to(
-        memory_format=torch.channels_last
-    )
-    exact = copy.deepcopy(norm).double()(feat.double())
-    torchs_error = (norm(feat) - exact).abs().max()
-    assert (in_place.group_norm_(feat, norm) - exact).abs().max() <= min(torchs_error, 1e-3)
+@pytest.mark.parametrize(
+    "name", ["backbone.maxpool", "backbone.layer2.0.relu", "bbox_head.cls_convs.0.gn"]
+)
+def test_a_hook_on_a_layer_of_large_maps_is_called(name):
+    pair = twins_with_relus()
+    for model in pair:
+        model.get_submodule(name).register_forward_hook(lambda _, __, output: 1.1 * output)
+    assert_same_prediction(*pair, *batch())
+    inputs, samples = batch()
+    losses = [model.train().loss(inputs, samples) for model in pair]
+    torch.testing.assert_close(*losses, rtol=1e-5, atol=1e-6)
+
+
+def test_prediction_in_inference_mode():
+    with torch.inference_mode():
+        assert_same_prediction(*twins_with_relus(), *batch())
 
 
 def test_a_short_training_follows_stocks_curve():
