@@ -1,4 +1,4 @@
-"""Hard and soft non-maximum suppression of all classes together, up to a limit of results."""
+"""Soft non-maximum suppression of all classes together, up to a limit of results."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import PAIRS_AT_ONCE, iou, take_columns
-from mmdet_ext.functional.devices import take
 
 Decay = Callable[[Tensor], Tensor]  # from the IoU with a better box to the factor on a score
 ALREADY_KEPT = -np.inf  # in place of a box's score, so that it is not chosen again
@@ -18,28 +17,6 @@ def set_classes_apart(bboxes: Tensor, labels: Tensor) -> Tensor:
     """Move each class along the diagonal, so that only boxes of one class overlap."""
     span = bboxes.max() - bboxes.min().clamp_max(0) + 1
     return bboxes + (labels * span)[:, None]
-
-
-def hard_nms(bboxes: Tensor, scores: Tensor, iou_threshold: float, max_num: int) -> Tensor:
-    """The indices of the best ``max_num`` boxes that survive, best first.
-
-    A box's fate depends on better boxes alone, so the rest are looked at only while too few
-    of the best survive.
-    """
-    from torchvision.ops import nms
-
-    # mmcv compares in float32. As a double, 0.6 would suppress a box whose IoU is just that.
-    iou_threshold = float(np.float32(iou_threshold))
-    order = scores.argsort(descending=True, stable=True)
-    keep = order[:0]
-    num_seen = 0
-    while len(keep) < max_num and num_seen < len(order):
-        num_new = max(4 * max_num, num_seen)
-        inds = torch.cat([keep, order[num_seen : num_seen + num_new]])
-        kept = nms(bboxes.index_select(0, inds), take(scores, inds), iou_threshold)
-        keep = take(inds, kept)
-        num_seen += num_new
-    return keep[:max_num]
 
 
 def soft_decay(method: str, iou_threshold: float, sigma: float) -> Decay:

@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 from mmcv.ops import batched_nms
+from mmcv.ops.nms import ext_module as mmcv_kernels  # its nms() costs more than a small NMS
 from torch import Tensor
 
 from mmdet_ext.functional.boxes import chunk_slices
 from mmdet_ext.functional.detections import Detections
-from mmdet_ext.functional.nms import Decay, hard_nms, set_classes_apart, soft_decay, soft_nms
+from mmdet_ext.functional.nms import Decay, set_classes_apart, soft_decay, soft_nms
 from mmdet_ext.functional.voting import voted_bboxes
 
 NO_LIMIT = -1  # as max_per_img
@@ -28,6 +29,29 @@ def known_nms_type(nms_cfg: Mapping[str, Any] | None) -> str | None:
     if nms_type in _KNOWN_KEYS and set(nms_cfg) <= _KNOWN_KEYS[nms_type]:
         return nms_type
     return None
+
+
+def hard_nms(bboxes: Tensor, scores: Tensor, iou_threshold: float, max_num: int) -> Tensor:
+    """The indices of the best ``max_num`` boxes that survive, best first.
+
+    A box's fate depends on better boxes alone, so the rest are looked at only while too few
+    of the best survive. That runs on the host, since mmcv may lack its CUDA ops, and torchvision
+    takes a second to import.
+    """
+    order = scores.argsort(descending=True, stable=True)
+    sorted_bboxes = bboxes.index_select(0, order).cpu()
+    keep = torch.arange(0)
+    num_seen = 0
+    while len(keep) < max_num and num_seen < len(order):
+        end = min(num_seen + max(4 * max_num, num_seen), len(order))
+        ranks = torch.cat([keep, torch.arange(num_seen, end)])
+        # With ranks for scores, mmcv's sort meets no ties.
+        kept = mmcv_kernels.nms(
+            sorted_bboxes.index_select(0, ranks), -ranks.float(), iou_threshold, offset=0
+        )
+        keep = ranks.index_select(0, kept)
+        num_seen = end
+    return order.index_select(0, keep[:max_num].to(order.device))
 
 
 def suppress(

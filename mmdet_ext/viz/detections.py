@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 from PIL import Image, ImageDraw, ImageFont
 
 from mmdet_ext.functional.mask_crops import MaskCrop, mask_crops_of
-from mmdet_ext.functional.nms import hard_nms
+from mmdet_ext.models.nms import hard_nms
 from mmdet_ext.viz.fonts import DEFAULT_FONT, lettering
 
 Color = tuple[int, int, int]  # blue, green and red

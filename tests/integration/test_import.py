@@ -34,12 +34,14 @@ def test_the_command_helps_and_checks_without_torch(tmp_path, command):
     assert done.stdout.splitlines()[-1] == "[]"
 
 
-def test_importing_the_plugin_adds_no_heavy_module_to_mmdets():
+def test_the_plugin_and_its_nms_add_no_heavy_module_to_mmdets():
     done = python(
         "import sys, mmdet.models\n"
         "before = set(sys.modules)\n"
         "import mmdet_ext\n"
         "mmdet_ext.Detector\n"
+        "import torch\n"
+        "mmdet_ext.models.nms.hard_nms(torch.rand(2, 4), torch.rand(2), 0.5, 1)\n"
         "heavy = {'torchvision', 'torch._dynamo', 'sympy', 'timm', 'huggingface_hub', 'onnx'}\n"
         "print(sorted(heavy & (set(sys.modules) - before)))"
     )
