@@ -9,7 +9,6 @@ from mmengine.visualization import Visualizer
 
 import mmdet_ext  # noqa: F401
 from benchmarks.scenes import generated_scenes, read_scenes
-from tests.simulated_gpu import simulate_gpu, why_not_simulated
 from tests.support import ROOT
 
 settings.register_profile(
@@ -55,6 +54,8 @@ def gpu():
         torch.backends.cudnn.allow_tf32 = False
         yield None
         return
+    from tests.simulated_gpu import simulate_gpu, why_not_simulated  # an old torch cannot load it
+
     if reason := why_not_simulated():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     with simulate_gpu() as simulated:
