@@ -13,7 +13,7 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from mmdet_ext.apis.configs import inner_dataset
+from mmdet_ext.data.wrappers import inner_dataset
 from mmdet_ext.functional.mask_crops import MaskCrop, mask_crops_of
 from mmdet_ext.predict import Detector
 from mmdet_ext.predict.labels import encode_crop, image_results

@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmdet_ext.apis.configs import inner_dataset, load_config
+from mmdet_ext.apis.configs import load_config
 from mmdet_ext.data import checks
 from mmdet_ext.data.formats import coco
 from mmdet_ext.data.images import Track
 from mmdet_ext.data.records import DataError, Problem, Split
 from mmdet_ext.data.source import Source, file_problems, read_source
+from mmdet_ext.data.wrappers import inner_dataset
 
 UNDER_STOCK = (
     "mmdet's CocoDataset or CocoMetric trips over this; a config from `mmdet-ext init` does not"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import mmdet_ext
+from mmdet_ext.data.wrappers import inner_dataset
 
 
 def load_config(path: str | Path) -> Any:
@@ -17,14 +18,6 @@ def load_config(path: str | Path) -> Any:
     config = Config.fromfile(path)
     init_default_scope(config.get("default_scope") or "mmdet")
     return config
-
-
-def inner_dataset(loader: Any) -> Any:
-    """The config of a data loader's data set, without wrappers such as ``RepeatDataset``."""
-    dataset = loader.dataset
-    while "dataset" in dataset:
-        dataset = dataset.dataset
-    return dataset
 
 
 def build_records(loader: Any) -> Any:

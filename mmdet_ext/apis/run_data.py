@@ -11,13 +11,13 @@ import numpy as np
 from mmdet.registry import DATASETS
 from mmengine import Config
 
-from mmdet_ext.apis.configs import inner_dataset
 from mmdet_ext.data.checks import unsafe_text
 from mmdet_ext.data.dataset import load_split
 from mmdet_ext.data.kept_split import KeptSplit, image_digests, read_kept_split, with_kept_split
 from mmdet_ext.data.masks import parse_mask
 from mmdet_ext.data.records import DataError, Image, Split, objects_array
 from mmdet_ext.data.source import Source, read_source, refuse
+from mmdet_ext.data.wrappers import inner_dataset
 from mmdet_ext.engine.migration import sample_stems
 from mmdet_ext.engine.model_file import read_description
 from mmdet_ext.engine.run_record import SPLIT_FILE, DataRecord

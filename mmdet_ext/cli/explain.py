@@ -19,10 +19,11 @@ from mmdet_ext.analysis.explain import (
     gt_of,
     rules_of,
 )
-from mmdet_ext.apis.configs import build_records, inner_dataset, load_config
+from mmdet_ext.apis.configs import build_records, load_config
 from mmdet_ext.cli.console import console, print_table, with_progress
 from mmdet_ext.data.dataset import FolderDataset
 from mmdet_ext.data.source import read_source
+from mmdet_ext.data.wrappers import inner_dataset
 from mmdet_ext.engine.model_file import read_description
 from mmdet_ext.engine.run_files import run_checkpoint, run_config
 from mmdet_ext.engine.trained_model import find_model_file, model_file_config

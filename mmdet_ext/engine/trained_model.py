@@ -13,6 +13,7 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from torch import nn
 
+from mmdet_ext.data.wrappers import inner_dataset
 from mmdet_ext.engine import model_file
 from mmdet_ext.engine.model_parts import without_fetching
 from mmdet_ext.engine.run_files import open_run, run_checkpoint
@@ -140,9 +141,7 @@ def _open_config(
 
 def _config_classes(loader: Any) -> list[str]:
     """The classes that a data loader's config states, or else those of its data set's type."""
-    dataset = loader.dataset
-    while "dataset" in dataset:  # a wrapper, such as RepeatDataset
-        dataset = dataset.dataset
+    dataset = inner_dataset(loader)
     dataset_type = dataset.get("type")
     if isinstance(dataset_type, str):
         dataset_type = DATASETS.get(dataset_type)
