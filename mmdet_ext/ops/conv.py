@@ -32,6 +32,7 @@ def runs_eagerly_on_cpu(feat: Tensor) -> bool:
     return (
         not is_compiling()
         and type(feat) is Tensor  # and no proxy of torch.fx or torch.export
+        and not torch._is_functional_tensor(feat)  # which is how torch 2.1's compiler traces
         and feat.is_cpu
         and feat.dtype == torch.float32
         and feat.ndim == 4

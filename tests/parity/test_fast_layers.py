@@ -281,7 +281,7 @@ def autocast(model, inputs):
         lambda model, inputs: torch.jit.trace(model, inputs, check_trace=False),
         lambda model, inputs: torch.fx.symbolic_trace(model.layer1[0]),
         lambda model, inputs: torch.export.export(model.layer1, (torch.randn(1, 16, 16, 16),)),
-        lambda model, inputs: torch.compile(model, backend="eager", fullgraph=True)(inputs),
+        lambda model, inputs: torch.compile(model, backend="aot_eager", fullgraph=True)(inputs),
         lambda model, inputs: model.double()(inputs.double()),
     ],
     ids=["autocast", "trace", "fx", "export", "compile", "fp64"],
