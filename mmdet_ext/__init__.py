@@ -76,16 +76,21 @@ def __dir__() -> list[str]:
 def register() -> None:
     """Register our classes and checkpoint loaders, once. Importing the package does this."""
     require_stack()
-    from mmengine.logging import print_log
-
     from mmdet_ext import models  # noqa: F401
     from mmdet_ext.data import dataset, sampler, transforms  # noqa: F401
     from mmdet_ext.engine import checkpoints
     from mmdet_ext.evaluation import found_and_false, metric  # noqa: F401
-    from mmdet_ext.registry import REPLACED, share_with_other_scopes
+    from mmdet_ext.registry import share_with_other_scopes
 
     share_with_other_scopes()
     checkpoints.register_loaders()
+
+
+def _log_replacements() -> None:
+    from mmengine.logging import print_log
+
+    from mmdet_ext.registry import REPLACED
+
     print_log(
         f"mmdet_ext {__version__} replaces mmdet's {', '.join(sorted(REPLACED))} where a config "
         "gives the name as a string. A config that imports mmdet's own class keeps that class.",
@@ -96,3 +101,4 @@ def register() -> None:
 # The command line puts this off: `check` needs no torch, and `doctor` must run on a broken stack.
 if not os.environ.pop("MMDET_EXT_REGISTER_LATER", ""):
     register()
+    _log_replacements()

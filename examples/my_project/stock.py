@@ -2,7 +2,9 @@
 _base_ = "mmdet::centripetalnet/centripetalnet_hourglass104_16xb6-crop511-210e-mstest_coco.py"
 
 model = dict(
-    backbone=dict(stage_channels=[64] * 6, stage_blocks=[1] * 6, feat_channel=64),
+    backbone=dict(
+        downsample_times=3, stage_channels=[64] * 4, stage_blocks=[1] * 4, feat_channel=64
+    ),
     bbox_head=dict(in_channels=64, num_classes=3),
 )
 

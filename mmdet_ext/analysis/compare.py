@@ -24,12 +24,14 @@ from mmdet_ext.registry import name_replaced_types
 Batches = list[dict[str, Any]]
 
 TIMED_ROUNDS = 2
+ROUNDING_NOISE = 1e-6  # relative; about what fp32 loses in one convolution
 
 
 class LossComparison(NamedTuple):
     ours: float  # the mean over the batches
     stock: float
     largest_difference: float  # in one batch
+    by_rounding: float  # the same between stock and itself, with ROUNDING_NOISE on its input
 
 
 class OutputComparison(NamedTuple):
@@ -117,19 +119,31 @@ def _raw_outputs(model: Any, batch: dict[str, Any]) -> Tensor:
 
 @torch.no_grad()
 def _detect(model: Any, batches: Batches) -> list[Detections]:
-    """The detections in each image."""
+    """The detections in each image, within its edges: stock's corner head leaves boxes outside."""
     model.eval()
     samples = [sample for batch in copy.deepcopy(batches) for sample in model.test_step(batch)]
+    for sample in samples:
+        img_h, img_w = sample.ori_shape
+        sample.pred_instances.bboxes[:, 0::2].clamp_(0, img_w)
+        sample.pred_instances.bboxes[:, 1::2].clamp_(0, img_h)
     return [as_detections(sample.pred_instances) for sample in samples]
 
 
-def _train(model: Any, batches: Batches) -> list[dict[str, float]]:
+def _with_noise(inputs: Tensor) -> Tensor:
+    """The inputs as if rounded differently. The model's own random numbers stay as they are."""
+    noise = torch.randn(inputs.shape, generator=torch.Generator().manual_seed(0))
+    return inputs * (1 + ROUNDING_NOISE * noise.to(inputs.device))
+
+
+def _train(model: Any, batches: Batches, noisy: bool = False) -> list[dict[str, float]]:
     """Run the forward and the backward pass on each batch, and return its losses."""
     model.train()
     losses_per_batch = []
     for batch in copy.deepcopy(batches):
         set_random_seed(0)  # for samplers, dropout and batch augmentations
         data = model.data_preprocessor(batch, training=True)
+        if noisy:
+            data["inputs"] = _with_noise(data["inputs"])
         total_loss, losses = model.parse_losses(model(**data, mode="loss"))
         total_loss.backward()
         model.zero_grad()
@@ -180,14 +194,17 @@ def _compare_detections(ours: Any, stock: Any, batches: Batches) -> DetectionCom
 def _compare_losses(ours: Any, stock: Any, batches: Batches) -> dict[str, LossComparison]:
     our_losses = _train(ours, batches)
     stock_losses = _train(stock, batches)
+    noisy_losses = _train(stock, batches, noisy=True)
     comparisons = {}
     for name in stock_losses[0]:
         our_values = torch.tensor([losses[name] for losses in our_losses])
         stock_values = torch.tensor([losses[name] for losses in stock_losses])
+        noisy_values = torch.tensor([losses[name] for losses in noisy_losses])
         comparisons[name] = LossComparison(
             ours=our_values.mean().item(),
             stock=stock_values.mean().item(),
             largest_difference=(our_values - stock_values).abs().max().item(),
+            by_rounding=(noisy_values - stock_values).abs().max().item(),
         )
     return comparisons
 

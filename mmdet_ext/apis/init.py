@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from dataclasses import replace
+from gettext import ngettext
 from pathlib import Path
 
 import torch
@@ -119,8 +120,9 @@ def init_config(
     name = unused_name(stem, (".", ".py"), (".", "_base.py"), ("runs", ""))
     config_file = write_config(Path(f"{name}.py"), data, source, options, plan, start)
     model = f"{plan.model} on {plan.backbone}" if start is None else start.weights_file
+    epochs = f"{plan.epochs} {ngettext('epoch', 'epochs', plan.epochs)}"
     reporter.say(
-        f"Wrote {config_file}: {model}, images at {plan.image_size} pixels, {plan.epochs} epochs "
+        f"Wrote {config_file}: {model}, images at {plan.image_size} pixels, {epochs} "
         f"of {plan.epoch_size:,} crops of {plan.crop_size} pixels."
     )
     return config_file

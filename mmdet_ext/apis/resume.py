@@ -48,6 +48,7 @@ def resume_run(
         checkpoint = last_checkpoint(run, record.last)
         if checkpoint is None:
             _require_nothing_trained(run)
+            reporter.say(f"{run} has no checkpoint yet, so it starts from the beginning.")
         else:
             meta = read_checkpoint(checkpoint).get("meta", {})
             changes = config_changes.changed_settings(config, meta.get("cfg", ""))

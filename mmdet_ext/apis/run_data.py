@@ -81,7 +81,7 @@ def describe_data(config: Config, earlier: KeptSplit | None) -> tuple[DataRecord
     dataset = folder_dataset(config.val_dataloader)
     made = dataset is not None and source_of(dataset).made_split
     if earlier is None:
-        return record, KeptSplit(made, train_digests, val_digests)
+        return record, KeptSplit(made, sorted({*train_digests}), sorted({*val_digests}))
 
     if set(earlier.train).isdisjoint(train_digests) or val.crowd.all():
         raise DataError(

@@ -56,8 +56,9 @@ def _print_origins(data: str, source: Source) -> None:
 
 def _print_tables(splits: Mapping[str, Split]) -> None:
     header = ["Split", "Images", "Boxes", "Crowds", "Most in one"]
-    header += ["Image: least / median / most", "Box"]
     print_table(header, [_split_row(name, split) for name, split in splits.items()])
+    header = ["Split", "Image: least / median / most", "Box: least / median / most"]
+    print_table(header, [_sizes_row(name, split) for name, split in splits.items()])
 
     # Under CocoDataset, each split has its own list of classes.
     counts: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(splits, 0))
@@ -68,16 +69,18 @@ def _print_tables(splits: Mapping[str, Split]) -> None:
 
 
 def _split_row(name: str, split: Split) -> tuple:
-    bboxes = split.bboxes[~split.crowd]
     return (
         name,
         len(split.images),
-        len(bboxes),
+        int((~split.crowd).sum()),
         int(split.crowd.sum()),
         int(np.bincount(split.img_inds[~split.crowd], minlength=1).max()),
-        _spread(split.img_sizes()),
-        _spread(bboxes[:, 2:] - bboxes[:, :2]),
     )
+
+
+def _sizes_row(name: str, split: Split) -> tuple:
+    bboxes = split.bboxes[~split.crowd]
+    return name, _spread(split.img_sizes()), _spread(bboxes[:, 2:] - bboxes[:, :2])
 
 
 def _spread(sizes: np.ndarray) -> str:

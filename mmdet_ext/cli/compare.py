@@ -2,7 +2,7 @@
 
 from mmengine.logging import MMLogger
 
-from mmdet_ext.analysis.compare import Cost, DetectionComparison, compare_with_stock
+from mmdet_ext.analysis.compare import Cost, DetectionComparison, LossComparison, compare_with_stock
 from mmdet_ext.apis.configs import load_config
 from mmdet_ext.cli.console import console, print_table
 from mmdet_ext.functional.detections import SAME_PIXELS, SAME_SCORE
@@ -23,6 +23,16 @@ def _describe_detections(detections: DetectionComparison) -> str:
     return finding
 
 
+def _loss_row(name: str, loss: LossComparison) -> list[str]:
+    return [
+        name,
+        f"{loss.ours:.6g}",
+        f"{loss.stock:.6g}",
+        f"{loss.largest_difference:.1e}",
+        f"{loss.by_rounding:.1e}",
+    ]
+
+
 def _cost_row(title: str, cost: Cost) -> list[str]:
     return [
         title,
@@ -39,11 +49,10 @@ def compare(config_file: str, checkpoint: str | None, batches: int) -> None:
     MMLogger.get_current_instance().setLevel("WARNING")  # it would list every weight
     comparison = compare_with_stock(config, checkpoint, batches)
 
-    loss_rows = [
-        (name, f"{loss.ours:.6g}", f"{loss.stock:.6g}", f"{loss.largest_difference:.1e}")
-        for name, loss in comparison.losses.items()
-    ]
-    print_table(["Loss", "Ours", "Stock", "Largest difference"], loss_rows)
+    print_table(
+        ["Loss", "Ours", "Stock", "Largest difference", "By rounding alone"],
+        [_loss_row(name, loss) for name, loss in comparison.losses.items()],
+    )
     outputs = comparison.outputs
     console.print(
         f"The network's {outputs.num_values:,} outputs, which reach {outputs.largest_value:.3g}, "

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -13,6 +14,11 @@ if isinstance(sys.stdout, io.TextIOWrapper):
     sys.stdout.reconfigure(errors="backslashreplace")
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # names stay text
+
+
+def hide_stack_warnings() -> None:
+    """Those of mmdet and its libraries about each other, which a user cannot act on."""
+    warnings.filterwarnings("ignore", module=r"(mmdet|mmengine|mmcv|torch|importlib)(\.|$)")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,14 +1,13 @@
 """The `mmdet-ext` command. Modules that need torch are imported by the commands that use them."""
 
 import sys
-import warnings
 from typing import Any
 
 import click
 
 import mmdet_ext
 from mmdet_ext.cli.check import check
-from mmdet_ext.cli.console import with_progress
+from mmdet_ext.cli.console import hide_stack_warnings, with_progress
 from mmdet_ext.cli.doctor import doctor
 from mmdet_ext.cli.train import init, train
 from mmdet_ext.errors import UserError
@@ -22,7 +21,7 @@ class Commands(click.Group):
     """Prints a fault that the user can mend as a message, without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        warnings.filterwarnings("ignore", module=r"(mmdet|mmengine|mmcv|torch|importlib)(\.|$)")
+        hide_stack_warnings()
         try:
             return super().invoke(ctx)
         except (UserError, OSError) as error:

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from gettext import ngettext
 from pathlib import Path
 
 from rich.progress import Progress
@@ -37,7 +38,7 @@ def predict(run: str, sources: Sequence[str], options: PredictOptions) -> None:
         console.print(f"Stopped. The results of {counts['images']:,} images are in {folder}")
         sys.exit(INTERRUPTED)
     score = detector.score_threshold if options.score is None else options.score
-    images = "images and frames" if files.videos else "images"
+    images = "images and frames" if files.videos else ngettext("image", "images", counts["images"])
     console.print(
         f"{counts['detections']:,} detections with a score of at least {score:.3g} "
         f"in {counts['images']:,} {images}: {folder}"

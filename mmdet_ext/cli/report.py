@@ -14,6 +14,8 @@ from mmdet_ext.cli.evaluate import print_evaluation
 from mmdet_ext.data.source import Source
 from mmdet_ext.engine.run_files import resume_command
 
+WEAK_AP50 = 0.25  # below this, a model is of little use
+
 
 class ConsoleReporter(Reporter):
     """Adds progress bars, and the tables of `mmdet-ext check`."""
@@ -52,6 +54,10 @@ def print_result(result: TrainResult) -> None:
         console.print(f"Model:      {result.model_file}")
     console.print(f"Next:       {shlex.join(['mmdet-ext', 'predict', run])} IMAGES")
     if result.history.was_still_rising():
-        epochs = 2 * int(result.history.evaluations[-1]["step"])
         console.print("\nAP was still rising at the end. To train on, for as long again:")
-        console.print(f"{resume_command(run)} --epochs {epochs}")
+    elif result.evaluation.ap50 < WEAK_AP50 and result.history.evaluations:
+        console.print("\nThe model has learned little. Check the labels in worst/, or train on:")
+    else:
+        return
+    epochs = 2 * int(result.history.evaluations[-1]["step"])
+    console.print(f"{resume_command(run)} --epochs {epochs}")

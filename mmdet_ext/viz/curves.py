@@ -1,13 +1,20 @@
 """A run's losses and AP."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from mmdet_ext.viz.axes import write_class, written_name
 
+AP_TITLES = {
+    "coco/bbox_mAP": "Box AP",
+    "coco/bbox_mAP_50": "Box AP50",
+    "coco/segm_mAP": "Mask AP",
+    "coco/segm_mAP_50": "Mask AP50",
+}
 BARS_HEIGHT = 0.8  # of a class's bars together, in rows
 MAX_CHART_INCHES = 300  # matplotlib refuses a picture that is much taller
 
@@ -24,9 +31,10 @@ def draw_curves(losses: Sequence[Mapping], evaluations: Sequence[Mapping]) -> Fi
     """
     figure = Figure(figsize=(11, 4), layout="constrained")
     loss_axes, ap_axes = figure.subplots(1, 2)
-    _plot_records(loss_axes, losses, lambda key: "loss" in key, marker="")
+    loss_titles = {key: key for record in losses[:1] for key in record if "loss" in key}
+    _plot_records(loss_axes, losses, loss_titles, marker="")
     loss_axes.set(title="Training loss", xlabel="Step", yscale="log")
-    _plot_records(ap_axes, evaluations, lambda key: key.endswith(("_mAP", "_mAP_50")), marker="o")
+    _plot_records(ap_axes, evaluations, AP_TITLES, marker="o")
     ap_axes.set(title="AP on val", xlabel="Epoch", ylim=(0, 1))
     return figure
 
@@ -58,18 +66,19 @@ def draw_class_ap(
         write_class(text, classes[label], label)
     axes.set(xlim=(0, 1), title="AP by class at the best epoch")
     axes.invert_yaxis()
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower center", ncols=len(class_aps))
     return figure
 
 
 def _plot_records(
-    axes: Axes, records: Sequence[Mapping], is_shown: Callable[[str], bool], marker: str
+    axes: Axes, records: Sequence[Mapping], titles: Mapping[str, str], marker: str
 ) -> None:
     axes.grid(alpha=0.3)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if not records:
         return
     steps = [record["step"] for record in records]
-    for key in filter(is_shown, records[0]):
+    for key in filter(titles.get, records[0]):
         values = [record[key] for record in records]
-        axes.plot(steps, values, marker=marker, label=key.removeprefix("coco/"))
+        axes.plot(steps, values, marker=marker, label=titles[key])
     axes.legend()

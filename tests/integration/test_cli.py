@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from mmengine import Config
 
+from mmdet_ext.analysis import compare
+from mmdet_ext.apis.configs import load_config
 from mmdet_ext.models import ATSSHead
 from tests import folders
 from tests.commands import cli
@@ -55,6 +57,18 @@ def test_compare_finds_equal_losses_and_detections(stock_atss):
     for name in ("loss_cls", "loss_bbox", "loss_centerness"):
         ours, stock = map(float, re.search(rf"{name} +(\S+) +(\S+)", output).groups())
         assert ours == pytest.approx(stock, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_compare_shows_how_far_rounding_alone_moves_a_loss(stock_atss, monkeypatch):
+    def by_rounding():
+        comparison = compare.compare_with_stock(load_config(stock_atss), checkpoint, 1)
+        return comparison.losses["loss"].by_rounding
+
+    checkpoint = str(FIXTURES / "atss/epoch_8.pth")
+    assert by_rounding() < 1e-5
+    monkeypatch.setattr(compare, "ROUNDING_NOISE", 0.3)
+    assert by_rounding() > 1e-4
 
 
 @pytest.mark.slow

@@ -159,6 +159,14 @@ def test_a_run_whose_ap_still_rose_names_a_command_that_trains_on(project, monke
     assert "Epoch 2/2" in cli(*command[1:])
 
 
+@pytest.mark.slow
+def test_a_run_that_learned_little_says_so(project):
+    stored_config("atss", "run", train_cfg=dict(max_epochs=1)).dump("mine.py")
+    output = cli("train", "mine.py")
+    assert "The model has learned little" in output
+    assert output.endswith("--epochs 2\n")
+
+
 def test_a_written_config_tests_on_the_test_split_if_there_is_one(project):
     cli("init", "shapes")
     shutil.copy("shapes/annotations/val.json", "shapes/annotations/test.json")

@@ -30,6 +30,7 @@ def demo(tmp_path_factory):
 def test_the_demo_learns_and_draws(demo):
     folder, output, _ = demo
     assert float(re.search(r"AP50 ([\d.]+)", output)[1]) >= 0.9
+    assert len(output.splitlines()) < 40
     assert len(list(folder.glob("work_dirs/demo/*/pictures/*.png"))) == 6
 
 

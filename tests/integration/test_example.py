@@ -11,6 +11,7 @@ import pytest
 from mmengine import Config
 
 import mmdet_ext
+from tests.commands import cli
 from tests.support import ROOT
 
 
@@ -24,6 +25,8 @@ def test_one_line_puts_the_example_on_our_head(project):
         assert bool(re.search("replaces mmdet's .*CentripetalHead", output)) == (name == "fast")
         assert math.isfinite(float(re.search(r" loss: (\S+)", output)[1]))
         assert "Epoch(val) [1][4/4]" in output
+    # Some of these boxes pass the image's edge, where stock leaves them.
+    assert re.search(r"^0 of [1-9]\d* detections differ", cli("compare", "stock.py"), re.MULTILINE)
 
 
 def test_a_config_inherits_from_a_shipped_one(project):

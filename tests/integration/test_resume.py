@@ -96,6 +96,20 @@ def test_a_run_says_what_it_holds_and_ends_with_its_evaluation(trained_project, 
     assert "Epoch(val)" in next(run.glob("*/*.log")).read_text()
 
 
+def test_resuming_a_finished_run_gives_the_same_files(run):
+    files = [run / "split.json", run / "model.safetensors"]
+    before = [file.read_bytes() for file in files]
+    assert "All 2 epochs are trained" in cli("train", "--resume", run)
+    assert [file.read_bytes() for file in files] == before
+
+
+@pytest.mark.slow
+def test_a_run_without_a_checkpoint_says_that_it_starts_over(run):
+    for file in (*run.glob("*.pth"), run / "last_checkpoint", run / "model.safetensors"):
+        file.unlink()
+    assert "starts from the beginning" in cli("train", "--resume", run, "--epochs", 1)
+
+
 def test_more_epochs_and_another_rate_are_trained_as_a_run_of_that_length_would(
     trained_project, run
 ):

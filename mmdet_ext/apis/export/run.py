@@ -54,7 +54,7 @@ class ExportCheck(NamedTuple):
         return (
             f"On {self.num_images} images, {self.num_differing} of {self.num_detections:,} "
             f"detections differ from torch's by more than {SAME_PIXELS} pixels or {SAME_SCORE} "
-            "in score."
+            "in score. That counts those below the threshold too."
         )
 
 
