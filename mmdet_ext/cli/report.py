@@ -55,7 +55,7 @@ def print_result(result: TrainResult) -> None:
     console.print(f"Next:       {shlex.join(['mmdet-ext', 'predict', run])} IMAGES")
     if result.history.was_still_rising():
         console.print("\nAP was still rising at the end. To train on, for as long again:")
-    elif result.evaluation.ap50 < WEAK_AP50 and result.history.evaluations:
+    elif (result.evaluation.ap50 or 0) < WEAK_AP50 and result.history.evaluations:
         console.print("\nThe model has learned little. Check the labels in worst/, or train on:")
     else:
         return
