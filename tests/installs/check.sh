@@ -29,7 +29,7 @@ into_a_working_stack() {
     pip freeze --all | sort | comm -23 before - >changed
     [[ ! -s changed ]] || { echo "Installing the plugin changed:" && cat changed && false; }
     grep --ignore-case --extended-regexp '^(torch|numpy|(onedl.)?mm[a-z]+)\b' before
-    pip install --quiet --constraint <(grep == before) hypothesis pytest
+    pip install --quiet --constraint <(grep == before) hypothesis pytest timm
     rm -rf clone/mmdet_ext
     [[ ! -d $checkout/../shared ]] || ln -s "$checkout/../shared" shared
     (cd clone && python -m pytest --quiet --disable-warnings --tb=short tests/parity)
