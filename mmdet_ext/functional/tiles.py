@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmdet_ext.functional.boxes import chunk_slices, iou
+from mmdet_ext.functional.boxes import chunk_slices, iou, to_sides
 from mmdet_ext.functional.detections import Detections
 
 OVERLAP = 1 / 3  # the least share of a tile's side that the next tile covers too
@@ -70,6 +70,16 @@ def is_left_to_neighbor(bboxes: Tensor, window: Tensor, img_size: tuple[int, int
 def fits_in_a_tile(bboxes: Tensor, tile_size: tuple[int, int]) -> Tensor:
     """(N,): whether a box is so small that some tile shows it uncut, wherever it lies."""
     return _within_overlap(bboxes, bboxes.new_tensor(tile_size)).all(1)
+
+
+def is_among(dets: Detections, others: Detections) -> Tensor:
+    """(M,): whether each detection's object is one of the others too, with the same class."""
+    is_found = torch.zeros_like(dets.labels, dtype=torch.bool)
+    for rows in chunk_slices(len(dets.labels), len(others.labels)):
+        ious = iou(to_sides(dets.bboxes[rows])[:, :, None], to_sides(others.bboxes)[:, None])
+        same_label = dets.labels[rows, None] == others.labels
+        is_found[rows] = ((ious > SAME_OBJECT_IOU) & same_label).any(1)
+    return is_found
 
 
 def merge_views(views: Sequence[Detections], windows: Tensor, img_size: tuple[int, int]) -> Merged:

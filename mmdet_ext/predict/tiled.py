@@ -19,6 +19,7 @@ from mmdet_ext.predict.training_size import TrainingSize
 from mmdet_ext.predict.whole import WholeImages, at_least
 
 FRAMES_BETWEEN_TRIALS = 30  # of a video, once tiles have shown no more than the whole frame
+SHARED_WEIGHT = 1.25  # above 1, so that tiles which only find the same objects are not used
 
 
 class _View(NamedTuple):
@@ -89,10 +90,10 @@ class Tiler:
         tile_size = (longer, shorter) if img_w >= img_h else (shorter, longer)
         windows = tiles.tile_windows(img_size, tile_size)
         views = list(self._predict_tiles(image.pixels, windows, min_score))
-        if self.tile is None and not self._prefers_tiles(image, whole.scores.cpu(), views):
+        whole_view = _View.of(whole, torch.tensor([0, 0, img_w, img_h]))
+        if self.tile is None and not self._prefers_tiles(image, whole_view.dets, views):
             return at_least(whole, score)
 
-        whole_view = _View.of(whole, torch.tensor([0, 0, img_w, img_h]))
         views.append(whole_view.without(tiles.fits_in_a_tile(whole_view.dets.bboxes, tile_size)))
         merged = _merge(views, img_size)
         found = InstanceData(**merged.detections._asdict())
@@ -101,15 +102,15 @@ class Tiler:
             found.mask_crops = [join_crops([crops[i] for i in inds]) for inds in merged.part_inds]
         return at_least(found.to(whole.scores.device), score)
 
-    def _prefers_tiles(self, image: LoadedImage, whole_scores: Tensor, views: list[_View]) -> bool:
+    def _prefers_tiles(self, image: LoadedImage, whole: Detections, views: list[_View]) -> bool:
         """Apply the rule, and settle at which frame of a video tiles are tried next."""
         img_h, img_w = image.pixels.shape[:2]
         _, _, tile_w, tile_h = views[0].window.tolist()
         zoom = math.sqrt(img_w * img_h / (tile_w * tile_h))
-        tile_scores = _merge(views, (img_w, img_h)).detections.scores
-        sees_more = tiles_see_more(whole_scores, tile_scores, self.sure_score, zoom)
+        tiled = _merge(views, (img_w, img_h)).detections
+        sees_more = tiles_see_more(whole, tiled, self.sure_score, zoom)
         # An empty frame tells nothing of the objects' size.
-        if (torch.cat([whole_scores, tile_scores]) > self.sure_score).any():
+        if (torch.cat([whole.scores, tiled.scores]) > self.sure_score).any():
             self._needs_tiles = sees_more
         if image.frame is not None and not (sees_more or self._needs_tiles):
             self._next_tiled_frame = image.frame + FRAMES_BETWEEN_TRIALS
@@ -125,26 +126,28 @@ class Tiler:
                 yield view.without(is_sliver)
 
 
-def tiles_see_more(
-    whole_scores: Tensor, tile_scores: Tensor, sure_score: float, zoom: float
-) -> bool:
+def tiles_see_more(whole: Detections, tiled: Detections, sure_score: float, zoom: float) -> bool:
     """Whether an image holds objects that vanish when it is shrunk.
 
     A large image may also show the usual scene in more pixels. Its tiles then show parts of objects
     and grains of the background, and the more tiles there are, the more of these the model takes
-    for objects. So the tiles' evidence must be ``zoom`` times the whole image's.
+    for objects. So the tiles' evidence must outweigh ``zoom`` times that of the objects that only
+    the whole image shows. An object that both find does not speak against tiles, and weighs less.
 
     Args:
-        whole_scores: Those of the whole image's detections.
-        tile_scores: Those of the tiles' detections, once they are merged.
+        whole: The whole image's detections.
+        tiled: The tiles' detections, once they are merged.
         sure_score: The model's threshold. A detection's evidence is its score beyond that.
         zoom: The root of the image's area over a tile's.
     """
-    whole_evidence = float((whole_scores - sure_score).clamp_min(0).sum())
-    tile_evidence = float((tile_scores - sure_score).clamp_min(0).sum())
-    if whole_evidence == tile_evidence == 0:
-        return max(tile_scores.tolist(), default=0) > max(whole_scores.tolist(), default=0)
-    return tile_evidence > zoom * whole_evidence
+    sure_whole = whole.select(whole.scores > sure_score)
+    sure_tiled = tiled.select(tiled.scores > sure_score)
+    if len(sure_whole.scores) == len(sure_tiled.scores) == 0:
+        return max(tiled.scores.tolist(), default=0) > max(whole.scores.tolist(), default=0)
+    is_shared = tiles.is_among(sure_whole, sure_tiled)
+    weights = torch.where(is_shared, min(SHARED_WEIGHT, zoom), zoom)
+    whole_evidence = (weights * (sure_whole.scores - sure_score)).sum()
+    return bool((sure_tiled.scores - sure_score).sum() > whole_evidence)
 
 
 def _merge(views: list[_View], img_size: tuple[int, int]) -> tiles.Merged:

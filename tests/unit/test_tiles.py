@@ -76,9 +76,23 @@ def test_an_unsure_box_of_the_whole_does_not_replace_sure_parts():
         assert merged.detections.bboxes.tolist() == [bbox]
 
 
+def in_a_row(scores, top=0, label=0):
+    bboxes = [[20 * ind, top, 20 * ind + 10, top + 10] for ind in range(len(scores))]
+    return detections(bboxes, scores, [label] * len(scores))
+
+
+def test_objects_that_the_tiles_find_too_do_not_speak_against_them():
+    whole = in_a_row([0.9] * 10)
+    assert tiles_see_more(whole, in_a_row([0.9] * 20), 0.4, zoom=4)
+    assert not tiles_see_more(whole, in_a_row([0.9] * 12), 0.4, zoom=4)
+    assert not tiles_see_more(whole, in_a_row([0.9] * 20, label=1), 0.4, zoom=4)
+    assert not tiles_see_more(whole, in_a_row([0.3] * 10 + [0.9] * 20), 0.4, zoom=4)
+    assert not tiles_see_more(whole, in_a_row([]), 0.4, zoom=4)
+
+
 def test_tiles_are_used_if_their_evidence_is_zoom_times_the_whole_images():
     def see_more(whole_scores, tile_scores, zoom=4):
-        return tiles_see_more(torch.tensor(whole_scores), torch.tensor(tile_scores), 0.4, zoom)
+        return tiles_see_more(in_a_row(whole_scores), in_a_row(tile_scores, top=50), 0.4, zoom)
 
     assert see_more([0.39], [0.41])
     assert see_more([0.5, 0.2], [0.9])
