@@ -69,8 +69,8 @@ def test_every_row_is_recorded(data, name):
     assert set(recorded_rows(name)) == set(rows_of(name, data, "cpu"))
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", [*TABLES, "selection_24_epochs", "selection_48_epochs"])
 def test_the_docs_have_every_experiment(name):
     rows = json.loads((ROOT / f"docs/experiments/{name}.json").read_text("utf-8"))
-    assert [row["title"] for row in rows] == [row.title for row in TABLES[name]]
+    assert [row["title"] for row in rows] == [row.title for row in TABLES[name.partition("_")[0]]]
     assert markdown(rows) in (ROOT / "docs/experiments.md").read_text("utf-8")
