@@ -34,13 +34,6 @@ def _conv_norm(conv: Any, norm: Any, feat: Tensor) -> Tensor:
     return large_maps.group_norm_(output, norm)
 
 
-def _activate(activation: Any, feat: Tensor) -> Tensor:
-    is_known = type(activation) is nn.ReLU and activation.inplace
-    if is_known and feat.requires_grad and is_large_map(feat) and is_plain_layer(activation):
-        return large_maps.relu_(feat)
-    return activation(feat)
-
-
 def _max_pool(pool: Any, feat: Tensor) -> Tensor:
     if type(pool) is not nn.MaxPool2d or feat.requires_grad or not is_large_map(feat):
         return pool(feat)
@@ -95,16 +88,16 @@ class FoldedConvModule(ConvModule):
         if not (is_usual and norm and self.with_norm) or _leaves_to(ConvModule, x):
             return super().forward(x, activate, norm)
         x = _conv_norm(self.conv, self.norm, x)
-        return _activate(self.activate, x) if activate and self.with_activation else x
+        return self.activate(x) if activate and self.with_activation else x
 
 
 class FoldedBasicBlock(resnet.BasicBlock):
     def forward(self, x: Tensor) -> Tensor:
         if self.with_cp or _leaves_to(resnet.BasicBlock, x):
             return super().forward(x)
-        out = _activate(self.relu, _conv_norm(self.conv1, self.norm1, x))
+        out = self.relu(_conv_norm(self.conv1, self.norm1, x))
         out = _conv_norm(self.conv2, self.norm2, out)
-        return _activate(self.relu, out.add_(_shortcut(self.downsample, x)))
+        return self.relu(out.add_(_shortcut(self.downsample, x)))
 
 
 class FoldedBottleneck(resnet.Bottleneck):
@@ -112,7 +105,7 @@ class FoldedBottleneck(resnet.Bottleneck):
         if self._runs_stock_code(x):
             return super().forward(x)
         out = _conv_norm(self.conv3, self.norm3, self._hidden(x))
-        return _activate(self.relu, out.add_(_shortcut(self.downsample, x)))
+        return self.relu(out.add_(_shortcut(self.downsample, x)))
 
     def forward_in_place(self, x: Tensor, keep_input: bool) -> Tensor:
         """The same without gradients or hooks, written over the shortcut if that is faster."""
@@ -123,16 +116,16 @@ class FoldedBottleneck(resnet.Bottleneck):
         can_overwrite = is_large_map(shortcut) and not (keep_input and shortcut is x)
         can_fuse = type(self.relu) is nn.ReLU and _can_fold(self.conv3, self.norm3, hidden)
         if not (can_overwrite and can_fuse and is_same_size_conv(self.conv3, 1)):
-            return _activate(self.relu, _conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
+            return self.relu(_conv_norm(self.conv3, self.norm3, hidden).add_(shortcut))
         weight, bias = _folded_weight_and_bias(self.conv3, self.norm3)
-        return large_maps.add_conv_(shortcut, hidden, weight, bias, with_relu=True)
+        return large_maps.add_conv_relu_(shortcut, hidden, weight, bias)
 
     def _runs_stock_code(self, x: Tensor) -> bool:
         return self.with_cp or self.with_plugins or _leaves_to(resnet.Bottleneck, x)
 
     def _hidden(self, x: Tensor) -> Tensor:
-        out = _activate(self.relu, _conv_norm(self.conv1, self.norm1, x))
-        return _activate(self.relu, _conv_norm(self.conv2, self.norm2, out))
+        out = self.relu(_conv_norm(self.conv1, self.norm1, x))
+        return self.relu(_conv_norm(self.conv2, self.norm2, out))
 
 
 class FoldedResNeXtBottleneck(FoldedBottleneck, resnext.Bottleneck):
@@ -163,7 +156,7 @@ class FoldedResNet(resnet.ResNet):
         return self._run_stages(x)
 
     def _run_stages(self, x: Tensor) -> tuple[Tensor, ...]:
-        x = _max_pool(self.maxpool, _activate(self.relu, _conv_norm(self.conv1, self.norm1, x)))
+        x = _max_pool(self.maxpool, self.relu(_conv_norm(self.conv1, self.norm1, x)))
         outs = []
         for index, name in enumerate(self.res_layers):
             x = _run_stage(self.get_submodule(name), x)

@@ -1,13 +1,12 @@
 """A convolution that takes Winograd's algorithm where that is faster than the direct sum."""
 
-import math
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmdet_ext.ops import huge_pages, large_maps
+from mmdet_ext.ops import large_maps
 from mmdet_ext.ops.compiling import is_compiling
 from mmdet_ext.ops.tiling import count_tiles
 from mmdet_ext.ops.winograd import POSITIONS, winograd_conv2d
@@ -49,12 +48,9 @@ def has_onednn() -> bool:
 
 def is_large_map(feat: Tensor) -> bool:
     """Whether ``large_maps`` takes this map, and is the faster for it."""
-    return _suits_large_maps(feat) and feat.nbytes >= large_maps.MIN_BYTES
-
-
-def _suits_large_maps(feat: Tensor) -> bool:
     return (
         runs_eagerly_on_cpu(feat)
+        and feat.nbytes >= large_maps.MIN_BYTES
         and feat.is_contiguous(memory_format=torch.channels_last)
         and not feat.is_contiguous()  # one channel is in both layouts, and torch gives the usual
         and has_onednn()
@@ -97,8 +93,6 @@ class FastConv2d(nn.Conv2d):
             output = winograd_conv2d(feat, weight, bias)
             is_default_layout = feat.is_contiguous() and weight.is_contiguous()
             return output.contiguous() if is_default_layout else output
-        if self._writes_a_large_map(feat, weight):
-            return large_maps.conv2d(feat, weight, bias, self.stride, self.padding)
         if self._misses_onednn(feat):
             # A dilation changes nothing in a 1x1 convolution, but for the kernel that torch picks.
             return F.conv2d(feat, weight, bias, dilation=2)
@@ -106,21 +100,6 @@ class FastConv2d(nn.Conv2d):
             output = super()._conv_forward(feat.contiguous(), weight, bias)
             return output.contiguous(memory_format=torch.channels_last)
         return super()._conv_forward(feat, weight, bias)
-
-    def _writes_a_large_map(self, feat: Tensor, weight: Tensor) -> bool:
-        is_ordinary = (
-            self.groups == 1
-            and self.dilation == (1, 1)
-            and self.padding_mode == "zeros"
-            and not isinstance(self.padding, str)
-        )
-        if not is_ordinary or not _suits_large_maps(feat) or feat.shape[1] != self.in_channels:
-            return False
-        output_shape = large_maps.conv_output_shape(feat, weight, self.stride, self.padding)
-        num_values = math.prod(output_shape)
-        if feat.requires_grad and large_maps.is_pointwise(weight, self.stride, self.padding):
-            num_values = max(num_values, feat.numel())  # its gradient is such a map too
-        return huge_pages.CAN_ASK and num_values * feat.element_size() >= large_maps.MIN_CONV_BYTES
 
     def _reorders_a_larger_weight(self, feat: Tensor, weight: Tensor) -> bool:
         """For a channels-last map torch reorders the weight and its gradient, however large."""

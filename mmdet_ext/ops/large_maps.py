@@ -1,7 +1,7 @@
 """Layers for large channels-last fp32 maps on a CPU, which spare the cost of new pages.
 
-For a 1x1 convolution, a norm or a ReLU, faulting in the output takes longer than the arithmetic.
-So these write over a map that is no longer needed, or else to one on huge pages.
+For a 1x1 convolution or a norm, faulting in the output takes longer than the arithmetic.
+So these write over a map that is no longer needed, or make fewer maps than torch's own do.
 """
 
 from typing import Any
@@ -10,116 +10,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmdet_ext.ops.huge_pages import empty_map
-
 MIN_BYTES = 8 << 20  # a smaller map gets pages that are already in use
-# From this size glibc always takes new pages, which cost more than zeroing a convolution's output.
-MIN_CONV_BYTES = 32 << 20
-
-Pair = tuple[int, ...]
 
 
-def add_conv_(
-    total: Tensor,
-    feat: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    with_relu: bool = False,
-) -> Tensor:
-    """Add ``conv2d(feat, weight, bias, stride, padding)`` to ``total``, without a gradient."""
+def add_conv_relu_(total: Tensor, feat: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Write ``relu(total + conv2d(feat, weight, bias))`` over ``total``, without a gradient."""
     return torch.ops.mkldnn._convolution_pointwise_.binary(
         total,
         feat,
         weight,
         bias,
-        padding=padding,
-        stride=stride,
+        padding=[0, 0],
+        stride=[1, 1],
         dilation=[1, 1],
         groups=1,
         binary_attr="add",
         alpha=None,
-        unary_attr="relu" if with_relu else None,
+        unary_attr="relu",
         unary_scalars=[],
         unary_algorithm=None,
     )
-
-
-def conv_output_shape(feat: Tensor, weight: Tensor, stride: Pair, padding: Pair) -> list[int]:
-    axes = zip(feat.shape[2:], weight.shape[2:], stride, padding, strict=True)
-    sides = [(side + 2 * pad - kernel) // step + 1 for side, kernel, step, pad in axes]
-    return [len(feat), len(weight), *sides]
-
-
-def is_pointwise(weight: Tensor, stride: Pair, padding: Pair) -> bool:
-    return weight.shape[2:] == stride == (1, 1) and padding == (0, 0)
-
-
-class _Conv(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, feat: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
-    ) -> Tensor:
-        ctx.save_for_backward(feat, weight)
-        ctx.stride = stride
-        ctx.padding = padding
-        shape = conv_output_shape(feat, weight, stride, padding)
-        # oneDNN takes an output of ours only as a term of a sum.
-        return add_conv_(empty_map(shape, feat.dtype).zero_(), feat, weight, bias, stride, padding)
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        feat, weight = ctx.saved_tensors
-        for_feat, for_weight, for_bias = ctx.needs_input_grad[:3]
-        pointwise = is_pointwise(weight, ctx.stride, ctx.padding)
-        # See FastConv2d: this dilation changes nothing but the kernel that torch picks.
-        dilation = 2 if pointwise and torch.get_num_threads() == 1 else 1
-        grad_feat, grad_weight, grad_bias = torch.ops.aten.convolution_backward(
-            grad_output,
-            feat,
-            weight,
-            bias_sizes=[len(weight)],
-            stride=ctx.stride,
-            padding=ctx.padding,
-            dilation=[dilation, dilation],
-            transposed=False,
-            output_padding=[0, 0],
-            groups=1,
-            output_mask=[for_feat and not pointwise, for_weight, for_bias],
-        )
-        if for_feat and pointwise:
-            grad_output = grad_output.contiguous(memory_format=torch.channels_last)
-            grad_feat = conv2d(grad_output, weight.transpose(0, 1), None, (1, 1), (0, 0))
-        return grad_feat, grad_weight, grad_bias, None, None
-
-
-def conv2d(
-    feat: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
-) -> Tensor:
-    """As ``F.conv2d``."""
-    return _Conv.apply(feat, weight, bias, stride, padding)
-
-
-class _ReLU(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, feat: Tensor) -> Tensor:
-        ctx.mark_dirty(feat.relu_())
-        ctx.save_for_backward(feat)
-        return feat
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> Tensor:  # type: ignore[override]
-        (output,) = ctx.saved_tensors
-        if torch.is_grad_enabled():  # a second derivative is wanted
-            return torch.ops.aten.threshold_backward(grad_output, output, 0)
-        grad_feat = empty_map(output.shape, output.dtype)
-        return torch.ops.aten.threshold_backward(grad_output, output, 0, grad_input=grad_feat)
-
-
-def relu_(feat: Tensor) -> Tensor:
-    """As ``torch.relu_``."""
-    return _ReLU.apply(feat)
 
 
 def _write_group_norm(
@@ -142,7 +52,7 @@ def _write_group_norm(
 class _GroupNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, feat: Tensor, norm: nn.GroupNorm, weight: Tensor, bias: Tensor) -> Tensor:
-        output = empty_map(feat.shape, feat.dtype)
+        output = torch.empty_like(feat)
         means, inverse_stds = _write_group_norm(output, feat, norm, weight, bias)
         ctx.save_for_backward(feat, weight, bias, means, inverse_stds)
         ctx.eps = norm.eps
@@ -196,7 +106,9 @@ def halving_max_pool(feat: Tensor) -> Tensor:
         shape = list(feat.shape)
         shape[dim] = (side + 1) // 2
         lines = feat.movedim(dim, 0)
-        feat = empty_map(shape, feat.dtype)
+        feat = torch.empty(
+            shape, dtype=feat.dtype, device=feat.device, memory_format=torch.channels_last
+        )
         pooled = feat.movedim(dim, 0).copy_(lines[::2])
         pooled[: side // 2].clamp_min_(lines[1::2])
         pooled[1:].clamp_min_(lines[1:-1:2])

@@ -16,7 +16,6 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from mmdet_ext.ops.huge_pages import empty_map, on_huge_pages
 from mmdet_ext.ops.tiling import PATCH, TILE, Band, Squares, cut_into_bands
 
 POSITIONS = PATCH * PATCH
@@ -59,8 +58,7 @@ def _scratch(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Memory that holds until this thread's next call. Fresh pages cost more than a transform."""
     num_bytes = math.prod(shape) * dtype.itemsize
     if len(getattr(_thread_state, "scratch", ())) < num_bytes:
-        scratch = torch.empty(num_bytes, dtype=torch.uint8, device="cpu")
-        _thread_state.scratch = on_huge_pages(scratch)
+        _thread_state.scratch = torch.empty(num_bytes, dtype=torch.uint8, device="cpu")
     return _thread_state.scratch[:num_bytes].view(dtype).view(shape)
 
 
@@ -87,7 +85,8 @@ def _as_rows(feat: Tensor) -> Tensor:
 
 def _new_map(like: Tensor, channels: int) -> Tensor:
     num_imgs, _, height, width = like.shape
-    return empty_map((num_imgs, channels, height, width), like.dtype)
+    shape = (num_imgs, channels, height, width)
+    return torch.empty(shape, dtype=like.dtype, device="cpu", memory_format=torch.channels_last)
 
 
 def _transform_squares(rows: Tensor, squares: Squares, matrix: Tensor) -> Tensor:
@@ -162,7 +161,7 @@ class _WinogradConv(torch.autograd.Function):
             grad_feat = _new_map(feat, feat.shape[1])
         if for_weight:
             rows = _as_rows(feat)
-            grad_kernels = on_huge_pages(weight.new_empty(POSITIONS, *weight.shape[:2])).zero_()
+            grad_kernels = weight.new_zeros(POSITIONS, *weight.shape[:2])
         for band in _bands_of(feat, weight):
             patches = _transform_squares(grad_rows, band.patches, transforms.patch)
             if grad_feat is not None:

@@ -47,7 +47,6 @@ def calls(monkeypatch):
     monkeypatch.setattr(conv, "winograd_conv2d", counted)
     monkeypatch.setattr(conv, "winograd_is_faster", lambda shape, _: shape[2] >= 8)
     monkeypatch.setattr(large_maps, "MIN_BYTES", 0)
-    monkeypatch.setattr(large_maps, "MIN_CONV_BYTES", 0)
     monkeypatch.setattr(box_tower, "MIN_SPARSE_WORK", 0)
     monkeypatch.setattr(box_tower, "MAX_SPARSE_SHARE", 0.6)
     return calls
@@ -165,17 +164,13 @@ def test_frozen_norms_are_folded_and_hooked_ones_are_not(monkeypatch):
 def overwritten(monkeypatch):
     """The names of the functions that have written over a map."""
     names = []
-    add_conv_, group_norm_ = large_maps.add_conv_, large_maps.group_norm_
 
-    def recorded_conv(*args, with_relu=False):
-        if with_relu:  # the other calls write to a new map
-            names.append("add_conv_")
-        return add_conv_(*args, with_relu=with_relu)
+    def record(name):
+        function = getattr(large_maps, name)
+        monkeypatch.setattr(large_maps, name, lambda *args: names.append(name) or function(*args))
 
-    monkeypatch.setattr(large_maps, "add_conv_", recorded_conv)
-    monkeypatch.setattr(
-        large_maps, "group_norm_", lambda *args: names.append("group_norm_") or group_norm_(*args)
-    )
+    record("add_conv_relu_")
+    record("group_norm_")
     return names
 
 
@@ -191,7 +186,7 @@ def twins_with_relus(backbone="resnet50"):
 @pytest.mark.parametrize("backbone", ["resnet50", "resnext", "avg_down"])
 def test_prediction_writes_over_shortcuts_and_normalized_maps(backbone, overwritten):
     assert_same_prediction(*twins_with_relus(backbone), *batch())
-    assert overwritten.count("add_conv_") == 3 + 4 + 6  # the last stage is not folded
+    assert overwritten.count("add_conv_relu_") == 3 + 4 + 6  # the last stage is not folded
     assert overwritten.count("group_norm_") == 2 * 2 * 5
 
 
@@ -201,7 +196,7 @@ def test_training_writes_over_the_frozen_stage_alone(overwritten):
     losses = [model.train().loss(inputs, samples) for model in (ours, stock)]
     torch.testing.assert_close(*losses, rtol=1e-5, atol=1e-6)
     total(losses[0]).backward()
-    assert overwritten == ["add_conv_"] * 3
+    assert overwritten == ["add_conv_relu_"] * 3
 
 
 @pytest.mark.parametrize(
