@@ -19,7 +19,7 @@ from mmdet_ext.predict.training_size import TrainingSize
 from mmdet_ext.predict.whole import WholeImages, at_least
 
 FRAMES_BETWEEN_TRIALS = 30  # of a video, once tiles have shown no more than the whole frame
-SHARED_WEIGHT = 1.25  # above 1, so that tiles which only find the same objects are not used
+SHARED_WEIGHT = 1.5  # tiles that find the same objects and a few false ones must not win
 
 
 class _View(NamedTuple):
