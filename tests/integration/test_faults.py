@@ -1,6 +1,7 @@
 """Stored runs, precision, seeds and kills."""
 
 import json
+import os
 import random
 import time
 
@@ -102,7 +103,9 @@ def test_a_run_killed_twenty_times_goes_on_from_its_last_whole_checkpoint(projec
             time.sleep(0.0005)
 
     def drafts():
-        return {file.name for file in run.glob(f"{DRAFT_FOLDER}/**/*.pth")}
+        """``Path.glob`` would raise when the run removes a folder that it is about to list."""
+        walk = os.walk(run / DRAFT_FOLDER)
+        return {name for _, _, names in walk for name in names if name.endswith(".pth")}
 
     for kill in range(20):
         started = PROCESSES.Value("i", -1, lock=False)
