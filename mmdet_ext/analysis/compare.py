@@ -18,6 +18,7 @@ from mmdet_ext.analysis import timing
 from mmdet_ext.analysis.twins import build_twins, on_stock
 from mmdet_ext.errors import UserError
 from mmdet_ext.functional.detections import Detections, disagreements
+from mmdet_ext.models.dense.decoding import clip_bboxes
 from mmdet_ext.models.unpack import as_detections
 from mmdet_ext.registry import name_replaced_types
 
@@ -124,8 +125,9 @@ def _detect(model: Any, batches: Batches) -> list[Detections]:
     samples = [sample for batch in copy.deepcopy(batches) for sample in model.test_step(batch)]
     for sample in samples:
         img_h, img_w = sample.ori_shape
-        sample.pred_instances.bboxes[:, 0::2].clamp_(0, img_w)
-        sample.pred_instances.bboxes[:, 1::2].clamp_(0, img_h)
+        found = sample.pred_instances
+        limits = found.bboxes.new_tensor([img_w, img_h, img_w, img_h])
+        found.bboxes = clip_bboxes(found.bboxes, limits)
     return [as_detections(sample.pred_instances) for sample in samples]
 
 

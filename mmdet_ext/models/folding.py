@@ -37,8 +37,14 @@ def _conv_norm(conv: Any, norm: Any, feat: Tensor) -> Tensor:
 def _max_pool(pool: Any, feat: Tensor) -> Tensor:
     if type(pool) is not nn.MaxPool2d or feat.requires_grad or not is_large_map(feat):
         return pool(feat)
-    settings = (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
-    if settings == (3, 2, 1, 1, False) and is_plain_layer(pool):
+    is_resnets_pool = (
+        pool.kernel_size == 3
+        and pool.stride == 2
+        and pool.padding == 1
+        and pool.dilation == 1
+        and not pool.ceil_mode
+    )
+    if is_resnets_pool and is_plain_layer(pool):
         return large_maps.halving_max_pool(feat)
     return pool(feat)
 

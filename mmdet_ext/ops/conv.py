@@ -1,6 +1,6 @@
 """A convolution that takes Winograd's algorithm where that is faster than the direct sum."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -85,8 +85,6 @@ def winograd_is_faster(feat_shape: torch.Size, out_channels: int) -> bool:
 
 class FastConv2d(nn.Conv2d):
     """``nn.Conv2d``, with its arguments and its results, in the memory layout that it gives."""
-
-    padding: Any  # a pair, or a name such as "same"
 
     def _conv_forward(self, feat: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self._takes_winograd(feat):

@@ -31,7 +31,8 @@ def draw_curves(losses: Sequence[Mapping], evaluations: Sequence[Mapping]) -> Fi
     """
     figure = Figure(figsize=(11, 4), layout="constrained")
     loss_axes, ap_axes = figure.subplots(1, 2)
-    loss_titles = {key: key for record in losses[:1] for key in record if "loss" in key}
+    logged_keys = losses[0] if losses else ()
+    loss_titles = {key: key for key in logged_keys if "loss" in key}
     _plot_records(loss_axes, losses, loss_titles, marker="")
     loss_axes.set(title="Training loss", xlabel="Step", yscale="log")
     _plot_records(ap_axes, evaluations, AP_TITLES, marker="o")
@@ -78,7 +79,8 @@ def _plot_records(
     if not records:
         return
     steps = [record["step"] for record in records]
-    for key in filter(titles.get, records[0]):
+    shown_keys = [key for key in records[0] if key in titles]
+    for key in shown_keys:
         values = [record[key] for record in records]
         axes.plot(steps, values, marker=marker, label=titles[key])
     axes.legend()
