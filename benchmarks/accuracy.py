@@ -9,14 +9,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import cv2
+import numpy as np
 from mmengine import Config
 
 from benchmarks.measure import BIN
 from benchmarks.report import ROOT, Rows, run_table
+from mmdet_ext.apis.evaluate import ScoredSplit
+from mmdet_ext.data.records import Split
 from mmdet_ext.data.source import read_source
 from mmdet_ext.engine.run_files import run_history
 from mmdet_ext.predict import Detector
@@ -39,6 +43,7 @@ COMMANDS = (
 # The recipe of the shipped small configs, which is the baseline: each set's input and epochs.
 RESNET18_RUNS = {"bccd": ((320, 240), 8), "signs": ((320, 320), 3), "aquarium": ((339, 254), 4)}
 NUM_PREDICTIONS = 20
+NOISE = 6  # the deviation, of 255
 
 
 def train(arguments: Sequence[str | Path], folder: Path, data: Path, device: str) -> dict:
@@ -59,7 +64,10 @@ def train(arguments: Sequence[str | Path], folder: Path, data: Path, device: str
     history = run_history(run)
     best = history.best()
     aps = {"AP": 100 * best[history.main_metric], "AP50": 100 * best[f"{history.main_metric}_50"]}
-    return aps | times | {"ms an image": _prediction_ms(run, data, device)}
+    detector = Detector(run, device=device)
+    val = read_source(str(data)).splits["val"]
+    aps["AP in noise"] = 100 * _ap_in_noise(detector, val)
+    return aps | times | {"ms an image": _prediction_ms(detector, val)}
 
 
 def default_recipe(command: str, data: Path, device: str) -> dict:
@@ -104,11 +112,23 @@ def _child_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def _prediction_ms(run: Path, data: Path, device: str) -> float:
+def _ap_in_noise(detector: Detector, val: Split) -> float:
+    """The AP on copies of the images with Gaussian noise; that of the masks, if there are any."""
+    generator = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        copies = []
+        for index, image in enumerate(val.images):
+            pixels = generator.normal(cv2.imread(image.path), NOISE)
+            copies.append(image._replace(path=f"{folder}/{index}.png"))
+            cv2.imwrite(copies[-1].path, pixels.round().clip(0, 255).astype(np.uint8))
+        evaluation = ScoredSplit(detector, replace(val, images=copies)).evaluation
+    return evaluation.ap if evaluation.mask_ap is None else evaluation.mask_ap
+
+
+def _prediction_ms(detector: Detector, val: Split) -> float:
     """The median time from an image's file to its detections."""
-    detector = Detector(run, device=device)
     seconds = []
-    for image in read_source(str(data)).splits["val"].images[:NUM_PREDICTIONS]:
+    for image in val.images[:NUM_PREDICTIONS]:
         start = time.perf_counter()
         next(detector(image.path))
         seconds.append(time.perf_counter() - start)

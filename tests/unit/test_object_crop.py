@@ -63,6 +63,20 @@ def test_boxes_and_masks_follow_the_pixels(record, image_size, mosaic_prob):
     assert num_objects > 20
 
 
+def test_flaws_change_the_pixels_of_some_crops_and_no_box(record):
+    loaded = LoadCachedImage(250)(record)
+    num_changed = 0
+    for seed in range(200):
+        crops = []
+        for degrade_prob in (0, 0.2):
+            np.random.seed(seed)
+            crops.append(RandomObjectCrop(250, 96, degrade_prob=degrade_prob)(dict(loaded)))
+        clean, flawed = crops
+        assert np.array_equal(clean["gt_bboxes"].numpy(), flawed["gt_bboxes"].numpy())
+        num_changed += not np.array_equal(clean["img"], flawed["img"])
+    assert num_changed / 200 == pytest.approx(1 - 0.8**3, abs=0.1)
+
+
 def test_a_warp_puts_edges_where_it_puts_boxes():
     img = np.zeros((10, 20), np.uint8)
     img[2:6, 4:10] = 200

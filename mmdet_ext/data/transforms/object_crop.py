@@ -12,6 +12,7 @@ from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.structures.mask import BitmapMasks
 
+from mmdet_ext.data.transforms.camera import degraded
 from mmdet_ext.data.transforms.warp import Warp
 
 MIN_VISIBLE = 0.4  # an object with less of its box in the crop becomes an ignore region
@@ -54,6 +55,8 @@ class RandomObjectCrop(BaseTransform):
         color_jitter: The brightness varies by up to this share, the saturation by twice as much,
             and each channel by half as much.
         with_mask: Also give the objects' masks.
+        degrade_prob: The share of crops that are blurred, and likewise of those that get haze and
+            of those that get noise.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class RandomObjectCrop(BaseTransform):
         mosaic_prob: float = 0.0,
         color_jitter: float = 0.2,
         with_mask: bool = False,
+        degrade_prob: float = 0.0,
     ) -> None:
         self.image_size = image_size
         self.crop_size = crop_size
@@ -79,6 +83,7 @@ class RandomObjectCrop(BaseTransform):
         self.mosaic_prob = mosaic_prob
         self.color_jitter = color_jitter
         self.with_mask = with_mask
+        self.degrade_prob = degrade_prob
         self._recent: deque[_Source] = deque(maxlen=MOSAIC_POOL)
         self._is_plain = torch.tensor(False).share_memory_()  # so that loader workers see it too
 
@@ -107,6 +112,8 @@ class RandomObjectCrop(BaseTransform):
                 for mask, index in zip(tile_masks, keep.nonzero()[0], strict=True):
                     mask[y1:y2, x1:x2] = warp.mask(source.instances[index]["mask"])
                 masks.append(tile_masks)
+        if self.degrade_prob:
+            img = degraded(img, self.degrade_prob)
 
         results.update(
             img=img,
