@@ -26,12 +26,13 @@ from mmdet_ext.new_names import new_folder
 from mmdet_ext.predict import Detector
 from mmdet_ext.predict.images import LoadedImage
 from mmdet_ext.predict.tiled import NO_TILES
-from mmdet_ext.viz.detections import draw_detections, save_picture
+from mmdet_ext.viz.detections import draw_detections, enlarged, save_picture
 from mmdet_ext.viz.evaluation import draw_confusion, draw_errors, draw_pr_curves
 from mmdet_ext.whole_files import write_whole
 
 EVALUATION_FILE = "evaluation.json"
 NUM_SAMPLES = 6
+MIN_SAMPLE_SIDE = 400  # pixels; a smaller image is enlarged, to leave room for the captions
 TILES_AT_ONCE = 4
 
 
@@ -152,7 +153,8 @@ def save_samples(
     for image in split.images[:NUM_SAMPLES]:
         path = str(image.path)
         found = _detect(detector, path, score, NO_TILES)
-        picture = draw_detections(mmcv.imread(path), found, detector.classes)
+        pixels, found = enlarged(mmcv.imread(path), found, MIN_SAMPLE_SIDE)
+        picture = draw_detections(pixels, found, detector.classes)
         save_picture(picture, folder / f"{Path(path).stem}{suffix}")
 
 

@@ -91,6 +91,24 @@ def draw_detections(
     return picture
 
 
+def enlarged(
+    image: np.ndarray, detections: InstanceData, min_side: int
+) -> tuple[np.ndarray, InstanceData]:
+    """An image and its detections, with each pixel repeated until the longer side is reached."""
+    zoom = math.ceil(min_side / max(image.shape[:2]))
+    if zoom == 1:
+        return image, detections
+    zoomed = detections.clone()
+    zoomed.bboxes = zoom * detections.bboxes
+    zoomed.pop("masks", None)
+    if crops := mask_crops_of(detections):
+        zoomed.mask_crops = [
+            MaskCrop(_repeated(crop.pixels, zoom), zoom * crop.left, zoom * crop.top)
+            for crop in crops
+        ]
+    return _repeated(image, zoom), zoomed
+
+
 def save_picture(picture: np.ndarray, file: Path) -> None:
     """Write BGR pixels in the format that the file's suffix names."""
     is_jpeg = file.suffix.lower() in (".jpg", ".jpeg")
@@ -99,6 +117,10 @@ def save_picture(picture: np.ndarray, file: Path) -> None:
     if not is_encoded:
         raise OSError(f"{file} cannot hold {picture.shape[1]}x{picture.shape[0]} pixels.")
     file.write_bytes(encoded.tobytes())
+
+
+def _repeated(pixels: np.ndarray, zoom: int) -> np.ndarray:
+    return pixels.repeat(zoom, axis=0).repeat(zoom, axis=1)
 
 
 def _shown_inds(detections: InstanceData, score_thr: float) -> list[int]:

@@ -7,7 +7,9 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from mmengine.structures import InstanceData
 
+from mmdet_ext.functional.mask_crops import paste_crops
 from mmdet_ext.viz import draw_detections, fonts
+from mmdet_ext.viz.detections import enlarged
 
 CLASSES = ["cat", "dog"]
 CHINESE = ["红色", "蓝色"]
@@ -32,6 +34,19 @@ def test_a_picture_is_a_copy_of_the_images_size(shape):
     picture = draw_detections(image, found([[0, 0, shape[1], shape[0]]], [1], [0.9]), CLASSES)
     assert picture.shape == image.shape
     assert picture.any() and not image.any()
+
+
+def test_a_small_image_is_enlarged_with_its_boxes_and_masks():
+    image = np.zeros((30, 40, 3), np.uint8)
+    image[5:10, 8:20] = 255
+    detections = found([[8, 5, 20, 10]], [0], [0.9])
+    detections.masks = torch.from_numpy(image[None, ..., 0] > 0)
+    large, zoomed = enlarged(image, detections, min_side=100)
+    assert large.shape == (90, 120, 3)
+    assert zoomed.bboxes.tolist() == [[24, 15, 60, 30]]
+    assert np.array_equal(paste_crops(zoomed.mask_crops, (90, 120))[0], large[..., 0] > 0)
+    assert detections.bboxes.tolist() == [[8, 5, 20, 10]] and "masks" in detections
+    assert enlarged(image, detections, min_side=40)[0].shape == image.shape
 
 
 def test_only_scores_from_the_threshold_on_are_drawn():
