@@ -138,7 +138,7 @@ def _with_noise(inputs: Tensor) -> Tensor:
 
 
 def _train(model: Any, batches: Batches, noisy: bool = False) -> list[dict[str, float]]:
-    """Run the forward and the backward pass on each batch, and return its losses."""
+    """The losses of each batch. The backward pass runs too, unless the input is made noisy."""
     model.train()
     losses_per_batch = []
     for batch in copy.deepcopy(batches):
@@ -147,8 +147,9 @@ def _train(model: Any, batches: Batches, noisy: bool = False) -> list[dict[str, 
         if noisy:
             data["inputs"] = _with_noise(data["inputs"])
         total_loss, losses = model.parse_losses(model(**data, mode="loss"))
-        total_loss.backward()
-        model.zero_grad()
+        if not noisy:
+            total_loss.backward()
+            model.zero_grad()
         losses_per_batch.append({name: loss.item() for name, loss in losses.items()})
     return losses_per_batch
 
