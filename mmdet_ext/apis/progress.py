@@ -1,6 +1,7 @@
 """What is reported while a run trains."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
@@ -8,19 +9,23 @@ from mmengine.runner import Runner
 
 from mmdet_ext.apis.pace import Pace, StepTimer
 from mmdet_ext.apis.reporter import Reporter, ShowStep
+from mmdet_ext.engine.run_files import resume_command
 
 AP_TITLES = {"bbox": "Box AP", "segm": "Mask AP"}
 
 
 class ProgressHook(Hook):
-    """Reports each step, how long the run will take, and each evaluation."""
+    """Reports where the run is, each step, how long the run will take, and each evaluation."""
 
-    def __init__(self, reporter: Reporter, show_step: ShowStep) -> None:
+    def __init__(self, run: Path, reporter: Reporter, show_step: ShowStep) -> None:
+        self.run = run
         self.reporter = reporter
         self.show_step = show_step
         self.timer: StepTimer | None = None
 
     def before_train(self, runner: Runner) -> None:
+        if runner.iter < runner.max_iters:
+            self.reporter.say(f"Training in {self.run}. If it stops: {resume_command(self.run)}")
         self.timer = StepTimer(runner.train_dataloader)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:

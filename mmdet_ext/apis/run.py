@@ -24,7 +24,7 @@ from mmdet_ext.engine.migration import restore_logging
 from mmdet_ext.engine.processes import require_even_shares, run_in_processes
 from mmdet_ext.engine.quiet_runner import locked, quiet_runner, save_config
 from mmdet_ext.engine.record_hook import RecordHook, progress
-from mmdet_ext.engine.run_files import open_run, resume_command, run_history
+from mmdet_ext.engine.run_files import open_run, run_history
 from mmdet_ext.engine.run_record import MODEL_FILE, SPLIT_FILE, Origin, RunRecord
 from mmdet_ext.engine.trained_model import TrainedModel
 from mmdet_ext.errors import UserError
@@ -143,12 +143,10 @@ def _train(
     runner = quiet_runner(config, resume_from, devices)
     for hook in hooks:
         runner.register_hook(hook)
-    if is_main_process():
-        reporter.say(f"Training in {run}. If it stops: {resume_command(run)}")
     with reporter.steps() as show_step:
         if is_main_process():
             runner.register_hook(RecordHook(run, record, history))
-            runner.register_hook(ProgressHook(reporter, show_step))
+            runner.register_hook(ProgressHook(run, reporter, show_step))
         runner.train()
         # It may have stopped between its last checkpoint and that one's validation.
         validated = [[entry["step"] for entry in history.evaluations]]

@@ -99,7 +99,8 @@ def test_a_run_says_what_it_holds_and_ends_with_its_evaluation(trained_project, 
 def test_resuming_a_finished_run_gives_the_same_files(run):
     files = [run / "split.json", run / "model.safetensors"]
     before = [file.read_bytes() for file in files]
-    assert "All 2 epochs are trained" in cli("train", "--resume", run)
+    output = cli("train", "--resume", run)
+    assert "All 2 epochs are trained" in output and "Training in" not in output
     assert [file.read_bytes() for file in files] == before
 
 
