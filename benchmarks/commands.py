@@ -20,6 +20,7 @@ PROJECTS = {
     "ATSS": ROOT / "benchmarks/atss_project.py",
     "CentripetalNet": ROOT / "examples/my_project/stock.py",
 }
+ROUNDS = 3  # so that the median passes over one slow run
 IMAGES = 20  # in train, in val, and to predict on
 OURS, STOCK, WEIGHTS = "run/ours.py", "stock.py", "run/weights.pth"
 REGISTER = "import mmdet.utils; mmdet.utils.register_all_modules()"
@@ -80,7 +81,9 @@ def crowd(file: Path, count: int) -> None:
     file.write_text(json.dumps(coco | dict(annotations=objects)))
 
 
-def in_project(project: Path, command: str, device: str, boxes: int = 0, rounds: int = 2) -> dict:
+def in_project(
+    project: Path, command: str, device: str, boxes: int = 0, rounds: int = ROUNDS
+) -> dict:
     with tempfile.TemporaryDirectory() as name:
         write_project(folder := Path(name), project)
         if boxes:
@@ -90,9 +93,9 @@ def in_project(project: Path, command: str, device: str, boxes: int = 0, rounds:
 
 def rows(data: Path, device: str) -> Rows:
     imports = [[sys.executable, "-c", code] for code in (f"{REGISTER}; import mmdet_ext", REGISTER)]
-    yield "Importing mmdet", partial(compare_commands, imports, ROOT, device, 3)
+    yield "Importing mmdet", partial(compare_commands, imports, ROOT, device, ROUNDS)
     helps = [[BIN / program, "--help"] for program in ("mmdet-ext", "mim")]
-    yield "mmdet-ext --help", partial(compare_commands, helps, ROOT, device, 3)
+    yield "mmdet-ext --help", partial(compare_commands, helps, ROOT, device, ROUNDS)
     for name, project in PROJECTS.items():
         for command in COMMANDS:
             yield f"{name}: {command}", partial(in_project, project, command, device)
