@@ -65,8 +65,22 @@ def resume_run(
 
         record.data = data_record
         write_json(run / SPLIT_FILE, kept)
+        old_model = _model_digest(run)
         train_in(run, record, config, reporter, checkpoint, hooks, devices)
-        return close_run(run, record, reporter)
+        result = close_run(run, record, reporter)
+        if _model_digest(run) != old_model:
+            _report_old_exports(run, reporter)
+        return result
+
+
+def _model_digest(run: Path) -> str | None:
+    return file_digest(run / MODEL_FILE) if (run / MODEL_FILE).exists() else None
+
+
+def _report_old_exports(run: Path, reporter: Reporter) -> None:
+    command = shlex.join(["mmdet-ext", "export", str(run)])
+    for file in sorted(run.glob("*.onnx")):
+        reporter.say(f"Note: {file} holds an earlier model. To export the new one: {command}")
 
 
 def _require_run(run: Path) -> None:

@@ -16,10 +16,8 @@ def export(run: str, images: Sequence[str], score: float | None, resized_input: 
         raise UserError(f"{error}. Run: pip install onnx onnxruntime") from None
     exported = export_run(run, images, score, resized_input)
     source = Path(run)
-    if source.is_dir():
-        target = unused_path(source, "model", ".onnx")
-    else:
-        target = unused_path(source.parent, source.stem, ".onnx")
+    usual = source / "model.onnx" if source.is_dir() else source.with_suffix(".onnx")
+    target = unused_path(usual.parent, usual.stem, usual.suffix)
     write_whole(target, exported.onnx_bytes)
 
     if exported.omits_mask_head:
@@ -32,6 +30,8 @@ def export(run: str, images: Sequence[str], score: float | None, resized_input: 
         f"An image takes {1000 * check.onnx_seconds:.1f} ms on ONNX Runtime, "
         f"{1000 * check.torch_seconds:.1f} ms on torch (CPU)."
     )
+    if target != usual:
+        console.print(f"Note: {usual} is an earlier export, and is left as it was.", style="yellow")
     if exported.pending_nms:
         console.print(f"Wrote {target}; its boxes still need {exported.pending_nms}")
     else:

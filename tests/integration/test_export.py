@@ -246,6 +246,14 @@ def test_export_writes_a_file_that_agrees_with_torch_and_describes_itself(projec
     assert "BGR" in metadata["usage"]
 
 
+def test_a_second_export_keeps_the_first_and_says_so(project):
+    shutil.copytree(runs.FIXTURES / "atss", "run")
+    Path("run/model.onnx").write_text("earlier")
+    output = cli("export", "run", "shapes/images/val_0001.png")
+    assert "run/model.onnx is an earlier export" in output and "Wrote run/model_2.onnx" in output
+    assert Path("run/model.onnx").read_text() == "earlier"
+
+
 def test_export_with_a_resized_input_needs_no_data(project):
     shutil.copytree(runs.FIXTURES / "atss", "run")
     image = photos()[0].transpose(2, 0, 1).astype("float32")

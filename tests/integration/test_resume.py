@@ -99,9 +99,18 @@ def test_a_run_says_what_it_holds_and_ends_with_its_evaluation(trained_project, 
 def test_resuming_a_finished_run_gives_the_same_files(run):
     files = [run / "split.json", run / "model.safetensors"]
     before = [file.read_bytes() for file in files]
+    (run / "model.onnx").touch()
     output = cli("train", "--resume", run)
-    assert "All 2 epochs are trained" in output and "Training in" not in output
+    assert "All 2 epochs are trained" in output
+    assert "Training in" not in output and "model.onnx" not in output
     assert [file.read_bytes() for file in files] == before
+
+
+def test_training_on_names_the_exports_that_it_outdates(run):
+    (run / "model.onnx").write_text("exported")
+    output = cli("train", "--resume", run, "--epochs", 3)
+    assert "runs/mine/model.onnx holds an earlier model" in output
+    assert (run / "model.onnx").read_text() == "exported"
 
 
 @pytest.mark.slow
