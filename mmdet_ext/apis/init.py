@@ -30,7 +30,7 @@ NUM_CHECKPOINTS = 12  # in a run; the last three are kept
 MIN_STEPS = 40  # a budget must hold more than the warm-up
 
 TEMPLATE = """\
-# Written by `mmdet-ext init`. `mim train mmdet` runs it, from any folder.
+# Written by mmdet-ext. To train it, give this file to `mmdet-ext train` or `mim train mmdet`.
 _base_ = {base!r}  # the rest of the settings; keep the two files together
 
 source = {source!r}
@@ -126,6 +126,9 @@ def init_config(
         f"Wrote {config_file}: {model}, images at {plan.image_size} pixels, {epochs} "
         f"of {plan.epoch_size:,} crops of {plan.crop_size} pixels."
     )
+    earlier = Path(f"{stem}.py")
+    if earlier != config_file and earlier.exists():
+        reporter.say(f"Note: {earlier} is not read. To train that one: mmdet-ext train {earlier}")
     return config_file
 
 

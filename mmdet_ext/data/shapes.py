@@ -68,3 +68,4 @@ if __name__ == "__main__":
     if len(sys.argv) != 2 or Path(sys.argv[1]).exists():
         sys.exit("Usage: python -m mmdet_ext.data.shapes NEW_FOLDER")
     write_shapes(Path(sys.argv[1]))
+    print(f"Wrote images of shapes and their COCO annotations in {sys.argv[1]}.")

@@ -167,6 +167,11 @@ def test_a_run_that_learned_little_says_so(project):
     assert output.endswith("--epochs 2\n")
 
 
+def test_a_second_config_says_how_to_train_the_first(project):
+    assert "is not read" not in cli("init", "shapes")
+    assert "To train that one: mmdet-ext train shapes_atss.py" in cli("init", "shapes")
+
+
 def test_a_written_config_tests_on_the_test_split_if_there_is_one(project):
     cli("init", "shapes")
     shutil.copy("shapes/annotations/val.json", "shapes/annotations/test.json")
