@@ -45,7 +45,7 @@ crop = dict(
     class_counts={class_counts},
     flip_prob={flip_prob},  # 0 is better if one class is the mirror image of another
     mosaic_prob={plan.mosaic_prob},
-    degrade_prob=0.2,  # blur, haze and noise; 0 is better if they would change an object's class
+    degrade_prob={plan.degrade_prob},  # blur, haze and noise; 0 is better if they change a class
     with_mask={masks},
 )
 train_pipeline = [dict(type="LoadCachedImage", image_size=image_size), crop, pack]

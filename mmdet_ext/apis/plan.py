@@ -57,6 +57,8 @@ GPU_FACTOR = 8  # how much longer a GPU's schedule is
 MIN_PASSES = 5  # over the images, however many there are
 MIN_EPOCH_SIZE = 256  # crops
 NUM_EVALUATIONS = 4
+DEGRADE_PROB = 0.2  # for each of blur, haze and noise,
+MIN_DEGRADED_STEPS = 300  # which slow the learning too much for a run of fewer steps
 LONG_BUDGET = 5  # a budget of so many runs of size n is better spent on size s
 
 
@@ -122,6 +124,10 @@ class Plan:
     @property
     def num_steps(self) -> int:
         return self.epochs * math.ceil(self.epoch_size / self.batch_size)
+
+    @property
+    def degrade_prob(self) -> float:
+        return DEGRADE_PROB if self.num_steps >= MIN_DEGRADED_STEPS else 0.0
 
     @property
     def limits(self) -> dict[str, int]:

@@ -66,6 +66,14 @@ def test_one_stray_box_of_another_class_sets_no_size():
     assert plan(data).image_size == alone.image_size
 
 
+@pytest.mark.parametrize("object_side", [10, 50, 700])
+def test_only_a_run_that_is_cut_short_goes_without_blur_haze_and_noise(object_side):
+    data = source(800, [object_side], num_imgs=10)
+    assert plan(data).degrade_prob == 0.2
+    assert plan(data, epochs=3).degrade_prob == 0
+    assert plan(data).with_steps(200).degrade_prob == 0
+
+
 def test_a_val_image_that_resizing_would_erase_is_refused():
     data = source(400, [50])
     strip = Image("strip.png", "strip.png", 3000, 2)
